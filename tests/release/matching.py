@@ -1,0 +1,55 @@
+"""What "the release's JSON is contained in today's" means.
+
+Keys and warnings may be added, and sentences for people may be reworded. Nothing else may be lost or changed.
+"""
+
+import math
+
+PROSE = {"message", "hint", "advice", "notes", "reason", "detail"}
+
+
+def differences(frozen, today, path=""):
+    if isinstance(frozen, dict) and isinstance(today, dict):
+        yield from _map_differences(frozen, today, path)
+    elif isinstance(frozen, list) and isinstance(today, list) and len(frozen) == len(today):
+        for index, (old, new) in enumerate(zip(frozen, today, strict=True)):
+            yield from differences(old, new, f"{path}[{index}]")
+    elif not _equal(frozen, today):
+        yield f"{path}: was {frozen!r:.300}, is {today!r:.300}"
+
+
+def _map_differences(frozen, today, path):
+    for key, old in frozen.items():
+        where = f"{path}.{key}"
+        if key not in today:
+            yield f"{where}: was {old!r:.300}, is gone"
+        elif key == "warnings" and isinstance(old, list) and isinstance(today[key], list):
+            for code in sorted(_codes(old) - _codes(today[key])):
+                yield f"{where}: {code} is gone"
+        elif key in PROSE and isinstance(old, str | list):
+            if type(old) is not type(today[key]) or (old and not today[key]):
+                yield f"{where}: was {old!r:.300}, is {today[key]!r:.300}"
+        else:
+            yield from differences(old, today[key], where)
+
+
+def _codes(warnings):
+    return {warning["code"] if isinstance(warning, dict) else warning for warning in warnings}
+
+
+def _equal(old, new):
+    if kind_of(old) != kind_of(new):
+        return False
+    if kind_of(old) == "number":
+        return math.isclose(old, new, rel_tol=1e-9, abs_tol=1e-12)
+    return old == new
+
+
+def kind_of(value):
+    kinds = {type(None): "null", bool: "boolean", int: "number", float: "number", str: "string"}
+    return (kinds | {list: "array", dict: "object"})[type(value)]
+
+
+def assert_contained(frozen, today, context=""):
+    found = list(differences(frozen, today))
+    assert not found, "\n".join([f"{len(found)} differences from the release. {context}", *found[:25]])
