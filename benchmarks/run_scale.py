@@ -12,14 +12,14 @@ from unittest.mock import patch
 
 from run_bench import main, workspace
 
-from llmdyno.commands.facts import gather_facts
 from llmdyno.commands.run import plan_jobs
-from llmdyno.commands.start import make_plan
 from llmdyno.commands.workloads import WorkChoice
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.job_runner import JobRunner
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.scheduler import Executor
+from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.start import make_plan
 from llmdyno.plan.offline import Length
 from llmdyno.plan.options import LaunchOptions
 

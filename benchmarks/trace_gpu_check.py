@@ -93,7 +93,7 @@ def record(folder: Path) -> None:
 
 def check(folder: Path) -> bool:
     from llmdyno import analyze
-    from llmdyno.analysis.traces.difference import difference
+    from llmdyno.traces.difference import difference
 
     changes = difference(analyze(folder / "eager.json.gz"), analyze(folder / "planted.json.gz")).to_json()
     named = [changes[table][0]["operator"] for table in ("operators", "kernels")]

@@ -12,9 +12,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from llmdyno.analysis.tune.search import Search
-from llmdyno.analysis.tune.settings import tune_settings
-from llmdyno.analysis.tune.tuner import Terms, Tuner
+from llmdyno.tune.search.loop import tune_settings
+from llmdyno.tune.search.proposals import Search
+from llmdyno.tune.tuner import Terms, Tuner
 from tests.tune.landscape import BEST_GAIN, RandomSearch, SimulatedBench, knobs, speed
 
 

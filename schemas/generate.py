@@ -6,11 +6,12 @@ They describe each file's usual spelling. tests/editors/test_schemas.py holds th
 import json
 from pathlib import Path
 
-from llmdyno.commands.slurm import CONTAINERS
-from llmdyno.config import gpus, profiles, sweep_values, tune_space
+from llmdyno.config import gpus, profiles, sweep_values
 from llmdyno.config.env import NAME
 from llmdyno.config.models import ENGINES
 from llmdyno.config.settings import RUNTIMES
+from llmdyno.orchestrator.slurm import CONTAINERS
+from llmdyno.tune import space_file as tune_space
 from llmdyno.worker.load.target import ROUTES
 from llmdyno.worker.protocol import WORKLOADS
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from llmdyno.commands.facts import gather_facts
 from llmdyno.commands.run import plan_jobs
 from llmdyno.commands.workloads import WorkChoice
+from llmdyno.orchestrator.facts import gather_facts
 from llmdyno.plan.offline import Length
 from llmdyno.plan.options import LaunchOptions
 from tests.support.batches import codes, in_background, list_models, logged, wait_for, write

@@ -7,11 +7,11 @@ import struct
 
 import pytest
 
-from llmdyno.commands.doctor.apu import check_apu, kernel_suits_strix_halo
-from llmdyno.commands.doctor.daemon import Daemon, check_daemon, check_passing
-from llmdyno.commands.doctor.devices import check_driver, check_nodes
-from llmdyno.commands.doctor.disk import check_disks
-from llmdyno.commands.doctor.targets import check_image
+from llmdyno.doctor.apu import check_apu, kernel_suits_strix_halo
+from llmdyno.doctor.daemon import Daemon, check_daemon, check_passing
+from llmdyno.doctor.devices import check_driver, check_nodes
+from llmdyno.doctor.disk import check_disks
+from llmdyno.doctor.targets import check_image
 from llmdyno.hardware.discovery import discover
 from llmdyno.hardware.gpu import Gpu
 from tests.support.cli import missing

@@ -8,12 +8,13 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from llmdyno.config import env, gpus, inferencex, models, profiles, prompts, settings, sweep_file, tune_space
+from llmdyno.config import env, gpus, inferencex, models, profiles, prompts, settings, sweep_file
 from llmdyno.config.workspace import Workspace
 from llmdyno.config.yamlfile import Node, load_yaml
 from llmdyno.errors import InputError
 from llmdyno.hardware.cards import all_cards
 from llmdyno.hardware.targets import target_of
+from llmdyno.tune import space_file as tune_space
 from tests.support.batches import write
 from tests.support.cli import REPOSITORY
 
@@ -38,7 +39,7 @@ SHIPPED = {
     "env_vars": ["yaml/env_vars.yaml"],
     "prompts": ["yaml/prompts/*.yaml"],
     "sweeps": ["yaml/sweeps/*.yaml"],
-    "tune": ["src/llmdyno/plan/tune/space.yaml"],
+    "tune": ["src/llmdyno/tune/space.yaml"],
     "cards": ["src/llmdyno/hardware/data/*.yaml"],
 }
 # For each file: a text that reaches every map of its reader, and changes that spoil it.

@@ -1,6 +1,6 @@
 """For each model type that transformers also has: how to build one. Changes stand in for unusable defaults."""
 
-from llmdyno.plan.fit.families import FAMILIES
+from llmdyno.fit.families import FAMILIES
 
 ONLY_AS_REMOTE_CODE = {"internlm2", "internlm3", "exaone", "deepseek", "mimo", "baichuan", "minicpm", "chatglm"}
 ONLY_AS_REMOTE_CODE |= {"kimi_k2", "minimax_text_01", "minimax_m1"}

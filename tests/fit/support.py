@@ -3,11 +3,11 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from llmdyno.fit.devices import device_of_card
+from llmdyno.fit.estimate import Setup, estimate
+from llmdyno.fit.model import describe
 from llmdyno.hardware.cards import card_by_name
 from llmdyno.hub.metadata import ModelFiles
-from llmdyno.plan.fit.devices import device_of_card
-from llmdyno.plan.fit.estimate import Setup, estimate
-from llmdyno.plan.fit.model import describe
 from tests.fit.configs import CONFIGS
 
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmdyno.plan.advice import advise
-from llmdyno.plan.fit.estimate import Setup, estimate
+from llmdyno.fit.advice import advise
+from llmdyno.fit.estimate import Setup, estimate
 from tests.fit.configs import CONFIGS
 from tests.fit.support import codes, device, fit, model
 

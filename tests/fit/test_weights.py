@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from llmdyno.fit.model import describe
 from llmdyno.hub.metadata import read_model
-from llmdyno.plan.fit.model import describe
 from tests.fit.configs import BLOCK_FP8, CONFIGS, write_model
 from tests.fit.family_cases import CASES
 from tests.fit.support import codes, fit, model, safetensors_header

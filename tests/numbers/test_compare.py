@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from llmdyno.analysis.metrics import direction
 from llmdyno.analysis.outputs import check_outputs
 from llmdyno.cli.sides import parse_side
 from llmdyno.commands.baseline import lacking_figures
 from llmdyno.errors import InputError
+from llmdyno.metrics import direction
 from llmdyno.results.store import read_run
 from tests.numbers.stored import QUIET, write_run
 from tests.support.in_process import llmdyno, llmdyno_json

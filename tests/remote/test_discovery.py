@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from llmdyno.commands.machines import Machines
+from llmdyno.execute.sites.machines import Machines
 from llmdyno.execute.sites.ssh import SshSite
 from llmdyno.hardware import snapshot
 from llmdyno.hardware.discovery import discover

@@ -12,11 +12,11 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from llmdyno.commands.machines import Machines
 from llmdyno.errors import DynoError, InputError, Unreachable
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.sites import ssh_copies
 from llmdyno.execute.sites.here import Here
+from llmdyno.execute.sites.machines import Machines
 from llmdyno.execute.sites.ssh import SshSite
 from llmdyno.execute.sites.ssh_link import Link, link_to
 from llmdyno.worker.supervisor.lease import acquire, holder

@@ -8,7 +8,6 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from llmdyno.commands.slurm import read_gres, read_minutes
 from llmdyno.errors import InputError
 from llmdyno.execute.runtimes.base import Launch
 from llmdyno.execute.runtimes.docker import DockerRuntime
@@ -21,6 +20,7 @@ from llmdyno.execute.sites.here import Here
 from llmdyno.hardware.discovery import discover
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.nvidia import nvidia_gpu
+from llmdyno.orchestrator.slurm import read_gres, read_minutes
 from llmdyno.plan.job import Job, Mount
 from llmdyno.worker.context import KnownFailure
 from tests.support.batches import codes, write

@@ -1,7 +1,7 @@
 import pytest
 
-from llmdyno.analysis.traces.categories import categorise
-from llmdyno.analysis.traces.names import short_name
+from llmdyno.traces.categories import categorise
+from llmdyno.traces.names import short_name
 
 ELEMENTWISE = "void at::native::vectorized_elementwise_kernel<4, at::native::{}, std::array<char*, 2ul> >(int)"
 KERNELS = {

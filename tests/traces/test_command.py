@@ -14,9 +14,9 @@ from itertools import takewhile
 import pytest
 
 from llmdyno import analyze
-from llmdyno.analysis.api import is_trace
-from llmdyno.analysis.traces.stored import stored_analysis
 from llmdyno.report.trace_summary import markdown_short_form, print_short_form
+from llmdyno.traces.api import is_trace
+from llmdyno.traces.stored import stored_analysis
 from tests.support.cli import COMMAND, llmdyno, llmdyno_json
 from tests.traces.builder import RECORDED, Builder, write_run
 from tests.traces.rocprof_files import NAMES, write_rocpd

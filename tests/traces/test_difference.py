@@ -1,7 +1,7 @@
 import pytest
 
 from llmdyno import analyze
-from llmdyno.analysis.traces.difference import difference
+from llmdyno.traces.difference import difference
 from tests.support.cli import llmdyno, llmdyno_json
 from tests.traces.builder import GEMM, RECORDED, Builder, codes
 

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmdyno import analyze
-from llmdyno.analysis.traces.difference import difference
 from llmdyno.errors import InputError
 from llmdyno.report.trace_csv import csv_text
 from llmdyno.report.trace_difference import print_difference
 from llmdyno.report.trace_tables import print_analysis
+from llmdyno.traces.difference import difference
 from tests.traces.builder import GEMM, Builder
 from tests.traces.rocprof_files import write_csv, write_json, write_rocpd
 from tests.traces.test_library_logs import CONVOLUTION, PROFILES, ROCBLAS, bench

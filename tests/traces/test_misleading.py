@@ -3,9 +3,9 @@
 import pytest
 
 from llmdyno import analyze
-from llmdyno.analysis.traces.difference import difference
 from llmdyno.errors import InputError
 from llmdyno.report.trace_difference import _figures
+from llmdyno.traces.difference import difference
 from tests.traces.builder import GEMM, Builder, codes
 
 

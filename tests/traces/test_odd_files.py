@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from llmdyno import analyze
-from llmdyno.analysis.traces.jsonstream import MAX_DEPTH
 from llmdyno.errors import InputError
+from llmdyno.traces.jsonstream import MAX_DEPTH
 from tests.traces.builder import Builder, codes
 
 BENCH = "hipblaslt-bench -m 64 -n 8 -k 32 --transA T --transB N --a_type bf16_r\n"

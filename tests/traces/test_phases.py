@@ -1,6 +1,6 @@
 import pytest
 
-from llmdyno.analysis.traces.steps import parse_label
+from llmdyno.traces.steps import parse_label
 from tests.traces.builder import GEMM, Builder
 
 

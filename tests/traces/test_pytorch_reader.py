@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmdyno import analyze
-from llmdyno.analysis.api import is_trace
-from llmdyno.analysis.traces import jsonstream, source
-from llmdyno.analysis.traces.reading import read_trace
 from llmdyno.errors import InputError
+from llmdyno.traces import jsonstream, source
+from llmdyno.traces.api import is_trace
+from llmdyno.traces.reading import read_trace
 from tests.traces.builder import RECORDED, Builder, codes
 
 WORK = ("kernel", "gpu_memcpy", "gpu_memset")

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from llmdyno import analyze
-from llmdyno.analysis.traces.difference import difference
+from llmdyno.traces.difference import difference
 from tests.support.cli import shared_file
 from tests.traces.builder import codes
 

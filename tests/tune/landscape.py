@@ -8,8 +8,8 @@ import itertools
 import math
 import random
 
-from llmdyno.analysis.tune.measurements import Measurement
-from llmdyno.plan.tune.space import Choice, Knob, Setup
+from llmdyno.tune.measurements import Measurement
+from llmdyno.tune.space import Choice, Knob, Setup
 
 SIZES = {"seqs": 4, "tokens": 4, "share": 2, "kv": 1, "backend": 3, "aiter": 1, "blas": 1, "graphs": 3, "draft": 2}
 SIZES |= {"stream": 2, "block": 2}

@@ -5,7 +5,7 @@ import os
 from contextlib import nullcontext
 from types import SimpleNamespace
 
-from llmdyno.analysis.tune import gemms
+from llmdyno.tune.gemms import ranking as gemms
 from llmdyno.worker.kernels.activation import activate
 from llmdyno.worker.tasks import gemm_tuning
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from llmdyno.analysis.tune.kernels import judge_check, split_cases
+from llmdyno.tune.kernels.checks import judge_check, split_cases
 from tests.support.cli import llmdyno, llmdyno_json
 
 HERE = Path(__file__).parent

@@ -8,14 +8,14 @@ from functools import partial
 import pytest
 
 from llmdyno.analysis.statistics import compare_samples
-from llmdyno.analysis.tune.measurements import Measurement
-from llmdyno.analysis.tune.quality import QualityGate, distance
-from llmdyno.analysis.tune.search import Search
-from llmdyno.analysis.tune.settings import tune_settings
-from llmdyno.analysis.tune.summary import summarise
-from llmdyno.analysis.tune.tuner import Terms, Tuner
-from llmdyno.config.tune_order import Order
-from llmdyno.plan.tune.space import Choice, Knob, Setup
+from llmdyno.tune.measurements import Measurement
+from llmdyno.tune.order import Order
+from llmdyno.tune.quality import QualityGate, distance
+from llmdyno.tune.search.loop import tune_settings
+from llmdyno.tune.search.proposals import Search
+from llmdyno.tune.space import Choice, Knob, Setup
+from llmdyno.tune.summary import summarise
+from llmdyno.tune.tuner import Terms, Tuner
 from llmdyno.worker.kernels.quality import score_in
 from tests.tune import landscape
 from tests.tune.landscape import SimulatedBench

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from llmdyno.config.profiles import load_profile
-from llmdyno.config.tune_order import read_candidate
-from llmdyno.config.tune_space import load_space
 from llmdyno.errors import InputError
-from llmdyno.plan.tune.space import SHIPPED, Knob, ordered
+from llmdyno.tune.order import read_candidate
+from llmdyno.tune.space import SHIPPED, Knob, ordered
+from llmdyno.tune.space_file import load_space
 from tests.support.cli import llmdyno, llmdyno_json
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from llmdyno.analysis import metrics
+from llmdyno import metrics
 from llmdyno.analysis.outputs import OutputCheck, check_outputs
 from llmdyno.analysis.statistics import FIRST_LOOK, MAX_LAUNCHES, MIN_LAUNCHES, THRESHOLD, Comparison, StoppingRule
 from llmdyno.analysis.workloads import work_text
@@ -123,9 +123,9 @@ def _kernels(a: Sequence[Run], b: Sequence[Run]) -> Row:
     profiled = [[run for run in runs if run.result.get("traces")] for runs in (a, b)]
     if not all(profiled):
         return {}
-    from llmdyno.analysis.api import analyze
-    from llmdyno.analysis.traces.difference import difference
-    from llmdyno.analysis.traces.locate import traces_of_run
+    from llmdyno.traces.api import analyze
+    from llmdyno.traces.difference import difference
+    from llmdyno.traces.locate import traces_of_run
 
     # `clean` removes traces, and leaves the results that list them.
     old, new = (next((run for run in reversed(runs) if traces_of_run(run.dir)), None) for runs in profiled)

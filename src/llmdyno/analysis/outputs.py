@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from llmdyno.analysis.metrics import number
+from llmdyno.metrics import number
 
 Result = Mapping[str, Any]
 Output = Mapping[str, Any]

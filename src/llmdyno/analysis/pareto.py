@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from llmdyno.analysis.metrics import number
+from llmdyno.metrics import number
 
 Result = Mapping[str, Any]
 Pair = tuple[float, float]

@@ -24,7 +24,7 @@ def command(
     llmdyno doctor
     llmdyno doctor --docker-image rocm/vllm:latest
     """
-    from llmdyno.commands.doctor.examine import doctor
+    from llmdyno.commands.examine import doctor
     from llmdyno.config.models import ENGINES
     from llmdyno.config.settings import RUNTIMES
     from llmdyno.plan.options import LaunchOptions

@@ -44,8 +44,8 @@ def command(
       llmdyno fit --cards --gpu mi300x
     """
     from llmdyno.commands import fit
-    from llmdyno.plan.fit.estimate import Setup
-    from llmdyno.plan.fit.settings import parse_count, parse_dtype, parse_share
+    from llmdyno.fit.estimate import Setup
+    from llmdyno.fit.settings import parse_count, parse_dtype, parse_share
     from llmdyno.plan.recipes import RecipeChoices
 
     gpus = [name.strip() for names in gpu or () for name in names.split(",") if name.strip()]

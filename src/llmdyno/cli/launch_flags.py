@@ -163,7 +163,7 @@ def launch_options(
     from llmdyno.config.settings import RUNTIMES
     from llmdyno.plan.job import Limits
     from llmdyno.plan.options import PROFILES, LaunchOptions
-    from llmdyno.plan.tune.profiles import with_tuned
+    from llmdyno.plan.tuned import with_tuned
 
     if slurm and (runtime := runtime or "slurm").lower() != "slurm":
         raise InputError(f"Slurm's flags do not go with --runtime {runtime}.", "Leave out one or the other.")

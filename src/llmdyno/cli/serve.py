@@ -52,7 +52,7 @@ def command(
 
     from llmdyno.commands.serve import ServeRequest, serve
     from llmdyno.config.env import Value
-    from llmdyno.plan.fit.settings import parse_count
+    from llmdyno.fit.settings import parse_count
     from llmdyno.plan.recipes import RecipeChoices
 
     if form and not printed:

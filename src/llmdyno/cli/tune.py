@@ -8,8 +8,8 @@ from llmdyno.cli.options import JsonFlag, WorkspaceOption
 from llmdyno.errors import InputError
 
 if TYPE_CHECKING:
-    from llmdyno.config.tune_order import Order
     from llmdyno.plan.options import LaunchOptions
+    from llmdyno.tune.order import Order
 
 Text = str | None
 _PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp8": "fp8"}
@@ -80,7 +80,7 @@ def order_flags(
     kernel_attempts: Annotated[int, flag("--kernel-attempts", "N", "Its tries an operator. [default: 4]", min=1)] = 4,
 ) -> "Order":
     from llmdyno.config import sweep_values as values
-    from llmdyno.config.tune_order import GOALS, PHASES, PRESETS, Order, read_candidate
+    from llmdyno.tune.order import GOALS, PHASES, PRESETS, Order, read_candidate
 
     usual_budget, chosen = PRESETS[choice(preset, tuple(PRESETS), "--preset") or "settings"]
     if phases is not None:
@@ -128,8 +128,8 @@ def command(
     """
     import msgspec
 
-    from llmdyno.commands.tune import planning
     from llmdyno.config.sweep_values import LIMIT_WORD, from_flag, limits
+    from llmdyno.tune import planning
 
     if check:
         raise typer.Exit(planning.check(Path(check).expanduser(), order, options))

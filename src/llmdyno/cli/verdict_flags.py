@@ -43,8 +43,8 @@ def verdict_flags(
     any_output: Annotated[bool, flag("--no-output-check", None, "Do not check that the outputs make sense.")] = False,
 ) -> "Method":
     from llmdyno.analysis.comparison import Criteria, Method
-    from llmdyno.analysis.metrics import higher_is_better
     from llmdyno.analysis.statistics import MAX_LAUNCHES, THRESHOLD
+    from llmdyno.metrics import higher_is_better
 
     name, way = _SHORT_NAMES.get((metric or "").lower(), metric), choice(better, ("higher", "lower"), "--better")
     if name:

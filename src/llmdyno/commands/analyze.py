@@ -5,13 +5,13 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmdyno.analysis.api import analyze
-from llmdyno.analysis.traces.result import TABLES, Analysis
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, suggest
 from llmdyno.files import write_atomically
 from llmdyno.report.console import json_wanted, print_json, printable, say, warn
 from llmdyno.results.store import find_runs
+from llmdyno.traces.api import analyze
+from llmdyno.traces.result import TABLES, Analysis
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno.analysis.comparison import Criteria, figures
-from llmdyno.analysis.metrics import describe, format_figure
 from llmdyno.analysis.selection import narrow, require_runs
 from llmdyno.analysis.statistics import FIRST_LOOK
 from llmdyno.analysis.workloads import work_key, work_text
-from llmdyno.commands.facts import gather_facts
 from llmdyno.commands.run import plan_jobs
-from llmdyno.commands.session import Conclusion, Session
-from llmdyno.commands.start import confirm, make_plan, start
 from llmdyno.commands.workloads import WorkChoice
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_OK, HostError, InputError, notice
+from llmdyno.metrics import describe, format_figure
+from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.session import Conclusion, Session
+from llmdyno.orchestrator.start import confirm, make_plan, start
 from llmdyno.plan.offline import Length
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.report.console import console, json_wanted, print_json, say, table, warn

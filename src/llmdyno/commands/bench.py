@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno import __version__
-from llmdyno.commands.sweep_prompts import load_dataset
 from llmdyno.config.workspace import Workspace
 from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, notice, suggest
@@ -26,6 +25,7 @@ from llmdyno.worker.load.measure import Outcome, measure
 from llmdyno.worker.load.search import measure_point
 from llmdyno.worker.load.spec import Load
 from llmdyno.worker.load.target import ROUTES, Target, Unreachable, parse_url
+from llmdyno.workloads.datasets import load_dataset
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _EXIT_CODES = {"ok": EXIT_OK, "failed": EXIT_JOB_FAILED, "interrupted": EXIT_INTERRUPTED}

@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from llmdyno.analysis.bisection import Boundary, State, find_boundary
 from llmdyno.analysis.comparison import Method, outputs_of
 from llmdyno.analysis.statistics import Comparison
-from llmdyno.commands.facts import gather_facts
-from llmdyno.commands.series import Contest, Launcher, in_series
-from llmdyno.commands.session import Conclusion, Session
 from llmdyno.commands.setups import Work, plan_setup, reasons
-from llmdyno.commands.start import make_plan, start
 from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, InputError
 from llmdyno.execute.prepare import image_key
+from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.series import Contest, Launcher, in_series
+from llmdyno.orchestrator.session import Conclusion, Session
+from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.report.comparison import print_bisection, verdict_rows

@@ -30,16 +30,16 @@ def _is_trace(name: str) -> bool:
         return path.name != RESULT and not looks_foreign(path)
     if not os.path.isdir(path) or next(run_folders(path), None):
         return False
-    from llmdyno.analysis.api import is_trace
+    from llmdyno.traces.api import is_trace
 
     return is_trace(path)
 
 
 def _compare_traces(a: str, b: str) -> int:
-    from llmdyno.analysis.api import analyze
-    from llmdyno.analysis.traces.difference import difference
     from llmdyno.commands.analyze import newest_profiled, resolve
     from llmdyno.report.trace_difference import print_difference
+    from llmdyno.traces.api import analyze
+    from llmdyno.traces.difference import difference
 
     moved = difference(*(analyze(newest_profiled(resolve(name), name)) for name in (a, b)))
     if json_wanted():

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from llmdyno.analysis.comparison import Method, overall
 from llmdyno.analysis.workloads import unlike
 from llmdyno.commands.compare import exit_code
-from llmdyno.commands.facts import gather_facts
-from llmdyno.commands.series import Contest, Launcher, in_series, planned
-from llmdyno.commands.session import Conclusion, Session
 from llmdyno.commands.setups import Side, Work, plan_setup, reasons
-from llmdyno.commands.start import make_plan, start
 from llmdyno.errors import InputError
+from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.series import Contest, Launcher, in_series, planned
+from llmdyno.orchestrator.session import Conclusion, Session
+from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.report.comparison import print_comparison, verdict_rows

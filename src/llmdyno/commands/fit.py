@@ -5,15 +5,15 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from llmdyno.commands.fit_devices import devices_named
-from llmdyno.commands.model_facts import model_named, recipe_for
 from llmdyno.config.models import load_models
 from llmdyno.config.recipes import Recipe
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import DynoError, HostError, InputError
+from llmdyno.fit.advice import advise
+from llmdyno.fit.estimate import Device, Obstacle, Setup, estimate
+from llmdyno.fit.model import Model
 from llmdyno.hardware.cards import all_cards
-from llmdyno.plan.advice import advise
-from llmdyno.plan.fit.estimate import Device, Obstacle, Setup, estimate
-from llmdyno.plan.fit.model import Model
+from llmdyno.orchestrator.model_facts import model_named, recipe_for
 from llmdyno.plan.recipes import RecipeChoices, choose_variant, resolve
 from llmdyno.report import fit_cards, fit_text
 from llmdyno.report.console import json_wanted, print_json

@@ -3,16 +3,16 @@
 import sys
 from dataclasses import replace
 
-from llmdyno.commands.facts import configured_slots
-from llmdyno.commands.machines import Machines
-from llmdyno.commands.model_facts import device_at
 from llmdyno.config.models import load_models
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, suggest
+from llmdyno.execute.sites.machines import Machines
+from llmdyno.fit.devices import device_of_card
+from llmdyno.fit.estimate import Device
 from llmdyno.hardware.cards import all_cards, card_by_name, cards_of_family
 from llmdyno.hardware.gpu import Gpu
-from llmdyno.plan.fit.devices import device_of_card
-from llmdyno.plan.fit.estimate import Device
+from llmdyno.orchestrator.facts import configured_slots
+from llmdyno.orchestrator.model_facts import device_at
 
 COMMON_CARDS = ("RX 9070 XT", "RX 7900 XTX", "AI PRO R9700", "Radeon 8060S", "MI300X")
 

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from llmdyno.analysis.comparison import Method
 from llmdyno.analysis.workloads import unlike
 from llmdyno.commands.run import plan_run
-from llmdyno.commands.series import Contest, Launcher, in_series, planned, without_figures
-from llmdyno.commands.session import Conclusion, Session
-from llmdyno.commands.start import start
 from llmdyno.commands.workloads import WorkChoice
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_BAD_INPUT, EXIT_JOB_FAILED, EXIT_OK, EXIT_REGRESSION, InputError, notice
+from llmdyno.orchestrator.series import Contest, Launcher, in_series, planned, without_figures
+from llmdyno.orchestrator.session import Conclusion, Session
+from llmdyno.orchestrator.start import start
 from llmdyno.plan.job import Job, Plan
 from llmdyno.plan.offline import Length
 from llmdyno.plan.options import LaunchOptions

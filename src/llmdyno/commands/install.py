@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from llmdyno.commands.facts import configured_slots, select_slots
-from llmdyno.commands.machines import Machines
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import HostError, InputError, suggest
+from llmdyno.execute.sites.machines import Machines
+from llmdyno.orchestrator.facts import configured_slots, select_slots
 from llmdyno.plan.images import VLLM_VERSION
 from llmdyno.report.console import say
 

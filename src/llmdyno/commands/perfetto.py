@@ -13,12 +13,12 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import ThreadingTCPServer
 
-from llmdyno.analysis.traces.chrome import chrome_lines
-from llmdyno.analysis.traces.locate import locate
-from llmdyno.analysis.traces.reading import PYTORCH, read_trace
-from llmdyno.analysis.traces.source import GZIP_MAGIC, open_file
 from llmdyno.errors import HostError, InputError
 from llmdyno.report.console import json_wanted, print_json, say
+from llmdyno.traces.chrome import chrome_lines
+from llmdyno.traces.locate import locate
+from llmdyno.traces.reading import PYTORCH, read_trace
+from llmdyno.traces.source import GZIP_MAGIC, open_file
 
 PERFETTO = "https://ui.perfetto.dev"
 FETCHABLE_PORT = 9001  # the one local port that Perfetto's content security policy lets it fetch from

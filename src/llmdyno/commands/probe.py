@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from llmdyno.analysis.metrics import describe, format_figure, number
-from llmdyno.commands.card_limits import image_of
-from llmdyno.commands.facts import gather_facts
-from llmdyno.commands.session import Conclusion, Session
-from llmdyno.commands.start import make_plan, start
 from llmdyno.config.models import ModelEntry
 from llmdyno.hardware.cards import card_by_name
+from llmdyno.metrics import describe, format_figure, number
+from llmdyno.orchestrator.card_limits import image_of
+from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.session import Conclusion, Session
+from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.setup import make_job, place

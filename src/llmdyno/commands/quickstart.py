@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from llmdyno.commands.facts import configured_slots, require_linux
 from llmdyno.commands.install import install
-from llmdyno.commands.machines import Machines
 from llmdyno.commands.run import run
 from llmdyno.commands.workloads import WorkChoice
 from llmdyno.config.env import Value
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import HostError
 from llmdyno.execute.runtimes.docker_client import DockerConnection
+from llmdyno.execute.sites.machines import Machines
 from llmdyno.hardware.discovery import in_engine_container
+from llmdyno.orchestrator.facts import configured_slots, require_linux
 from llmdyno.plan.offline import Length
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.report.console import say

@@ -4,21 +4,21 @@ import os
 import signal
 import time
 from contextlib import suppress
-from importlib import import_module
 
 import msgspec
 
-from llmdyno.commands import kept_secrets
-from llmdyno.commands.facts import load_vault, require_linux
-from llmdyno.commands.machines import Machines
-from llmdyno.commands.session import Session, Stopped
-from llmdyno.commands.start import detach
 from llmdyno.commands.status import open_batches
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import DynoError, HostError, InputError, Unreachable
 from llmdyno.execute.batch import STOP, Batch, batch_ids
 from llmdyno.execute.prepare import image_key
+from llmdyno.execute.sites.machines import Machines
 from llmdyno.hardware.gpu import Gpu
+from llmdyno.orchestrator import kept_secrets
+from llmdyno.orchestrator.drivers import driver_of
+from llmdyno.orchestrator.facts import load_vault, require_linux
+from llmdyno.orchestrator.session import Session, Stopped
+from llmdyno.orchestrator.start import detach
 from llmdyno.report.console import json_wanted, print_json, say
 
 STOP_WAIT_S = 180
@@ -126,7 +126,7 @@ def stop(name: str | None) -> None:
         session.executor.clear_leftovers()
     finally:
         session.close()
-    if after_stop := getattr(import_module(f"llmdyno.commands.{batch.plan.command}"), "after_stop", None):
+    if after_stop := getattr(driver_of(batch.plan.command), "after_stop", None):
         after_stop(workspace, batch)
     left = len(batch.unfinished())
     rest = f"runs its {left} unfinished jobs" if left else None if batch.concluded else "goes on with it"

@@ -1,11 +1,11 @@
 """`run`: each model on each GPU."""
 
-from llmdyno.commands.facts import gather_facts
-from llmdyno.commands.session import Conclusion, Session
-from llmdyno.commands.start import make_plan, start
 from llmdyno.commands.workloads import WorkChoice, choose_work
 from llmdyno.config.gpus import GpuEntry
 from llmdyno.errors import InputError
+from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.session import Conclusion, Session
+from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Plan, Skip
 from llmdyno.plan.offline import Length, plan_offline

@@ -9,12 +9,7 @@ from typing import Any
 
 import msgspec
 
-from llmdyno.commands import kept_secrets
-from llmdyno.commands.facts import gather_facts, look_up_weights
-from llmdyno.commands.fit_jobs import Fitter
 from llmdyno.commands.serve_choice import Chooser
-from llmdyno.commands.session import Conclusion, Session, Stopped
-from llmdyno.commands.start import make_plan, start
 from llmdyno.config.env import Value
 from llmdyno.config.workspace import Workspace
 from llmdyno.config.yamlfile import read_text
@@ -22,11 +17,16 @@ from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, noti
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.launch_events import LaunchEvents
 from llmdyno.files import write_atomically
+from llmdyno.orchestrator import kept_secrets
+from llmdyno.orchestrator.facts import gather_facts, look_up_weights
+from llmdyno.orchestrator.fit_jobs import Fitter
+from llmdyno.orchestrator.session import Conclusion, Session, Stopped
+from llmdyno.orchestrator.start import make_plan, start
+from llmdyno.plan.arguments import value_of
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.recipes import RecipeChoices, choose_variant
-from llmdyno.plan.tune.arguments import value_of
 from llmdyno.report import serve_text
 from llmdyno.report.console import say
 from llmdyno.report.run_table import show_runs

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import msgspec
 
-from llmdyno.commands.fit_jobs import Fitter
-from llmdyno.commands.start import plan_folders
 from llmdyno.config.env import Value
 from llmdyno.config.models import ModelEntry
 from llmdyno.errors import HostError
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.files import safe_name
+from llmdyno.fit.advice import TP_SIZES
 from llmdyno.hardware.inventory import Slot
-from llmdyno.plan.advice import TP_SIZES
+from llmdyno.orchestrator.fit_jobs import Fitter
+from llmdyno.orchestrator.start import plan_folders
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.job_fit import effective_settings
 from llmdyno.plan.job_recipe import with_notes, with_setting

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 
-from llmdyno.commands.facts import look_up_weights
 from llmdyno.commands.run import plan_jobs
 from llmdyno.commands.workloads import WorkChoice
 from llmdyno.config.env import Env
 from llmdyno.errors import InputError
+from llmdyno.orchestrator.facts import look_up_weights
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Mount, Skip
 from llmdyno.plan.offline import Length

@@ -8,8 +8,6 @@ from dataclasses import replace
 
 import msgspec
 
-from llmdyno.commands.facts import gather_facts, look_up_weights
-from llmdyno.commands.start import make_plan, start
 from llmdyno.commands.workloads import WorkChoice, builtin_workload
 from llmdyno.config.gpus import GpuEntry
 from llmdyno.config.models import ModelEntry
@@ -19,6 +17,8 @@ from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.runtimes.base import Launch, Runtime
 from llmdyno.execute.runtimes.docker import DockerRuntime
 from llmdyno.execute.runtimes.local import LocalRuntime
+from llmdyno.orchestrator.facts import gather_facts, look_up_weights
+from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.offline import Length, offline_point

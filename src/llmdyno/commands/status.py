@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from llmdyno.errors import InputError, Unreachable
 from llmdyno.execute.batch import SUMMARY, Batch, batch_ids
 from llmdyno.execute.launch_events import LaunchEvents
 from llmdyno.execute.runtimes import Runtimes
+from llmdyno.orchestrator.drivers import driver_of
 from llmdyno.plan.job import Job
 from llmdyno.report.console import console, json_wanted, print_json, say, table
 from llmdyno.worker import protocol
@@ -55,7 +55,7 @@ def describe(batch: Batch, every_job: bool) -> dict[str, Any]:
             jobs.append(
                 {"job": job.id, "gpu": job.gpu.name, "model": job.model, "state": state or "to do", "dir": str(folder)}
             )
-    own = import_module(f"llmdyno.commands.{batch.plan.command}") if batch.plan.command != "run" else None
+    own = driver_of(batch.plan.command) if batch.plan.command != "run" else None
     details = own.status_of(batch) if own and hasattr(own, "status_of") else {}
     return summary | {"jobs": jobs, "details": details} | details
 

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from llmdyno.analysis.pareto import tradeoffs
-from llmdyno.commands.facts import HUB_LOOKUPS, gather_facts, look_up_weights
-from llmdyno.commands.fit_jobs import Fitter
-from llmdyno.commands.session import Conclusion, Session
-from llmdyno.commands.start import make_plan, start
 from llmdyno.commands.sweep_points import SweepRequest, gather_points
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_OK, HostError, InputError, notice
 from llmdyno.hub.weights import Weights
+from llmdyno.orchestrator.facts import HUB_LOOKUPS, gather_facts, look_up_weights
+from llmdyno.orchestrator.fit_jobs import Fitter
+from llmdyno.orchestrator.session import Conclusion, Session
+from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Plan, Skip
 from llmdyno.plan.options import LaunchOptions

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from llmdyno.commands.sweep_prompts import Dataset, load_dataset
 from llmdyno.config.inferencex import read_master
 from llmdyno.config.models import load_models
 from llmdyno.config.sweep_file import Entry, Sweep, is_sweep_file, read_sweeps
@@ -15,6 +14,7 @@ from llmdyno.files import safe_name, write_atomically
 from llmdyno.plan.sweep import SweepPoint, expand
 from llmdyno.plan.sweep_jobs import PromptFile
 from llmdyno.plan.sweep_selection import Filters, Selection, select
+from llmdyno.workloads.datasets import Dataset, load_dataset
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from llmdyno.commands.facts import look_up_weights
 from llmdyno.config.models import ModelEntry
 from llmdyno.config.prompts import Picture, load_prompts
 from llmdyno.config.workspace import DEFAULTS, Workspace
@@ -14,6 +13,7 @@ from llmdyno.errors import DynoError, InputError, notice, suggest
 from llmdyno.execute.runtimes.staging import REQUIREMENTS
 from llmdyno.hub.pictures import fetch_picture
 from llmdyno.hub.weights import Weights
+from llmdyno.orchestrator.facts import look_up_weights
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.offline import Workload
 from llmdyno.plan.options import LaunchOptions

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from llmdyno.errors import InputError, notice
+from llmdyno.fit.advice import advise
+from llmdyno.fit.estimate import Device, Estimate, Setup, estimate, longest_context, request_bytes, step_bytes
+from llmdyno.fit.model import Model
+from llmdyno.fit.settings import parse_count, parse_dtype, parse_share
 from llmdyno.hardware.targets import UNSUPPORTED
-from llmdyno.plan.advice import advise
-from llmdyno.plan.fit.estimate import Device, Estimate, Setup, estimate, longest_context, request_bytes, step_bytes
-from llmdyno.plan.fit.model import Model
-from llmdyno.plan.fit.settings import parse_count, parse_dtype, parse_share
 from llmdyno.plan.job import Job
 from llmdyno.plan.job_recipe import with_notes, with_setting
 from llmdyno.units import GIB

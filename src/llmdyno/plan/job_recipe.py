@@ -7,8 +7,8 @@ from copy import copy
 from msgspec.structs import replace
 
 from llmdyno.errors import InputError
+from llmdyno.fit.settings import parse_count, parse_share
 from llmdyno.plan.env import DEFAULT, FORWARDED
-from llmdyno.plan.fit.settings import parse_count, parse_share
 from llmdyno.plan.job import Job
 from llmdyno.plan.recipe_safety import SERVER_FLAGS, long_name
 from llmdyno.plan.recipes import Dropped, RecipeChoices, Resolved

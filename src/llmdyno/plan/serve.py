@@ -7,8 +7,8 @@ from itertools import pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
-from llmdyno.plan.fit.estimate import Device
-from llmdyno.plan.fit.model import Model
+from llmdyno.fit.estimate import Device
+from llmdyno.fit.model import Model
 from llmdyno.plan.job import Job
 from llmdyno.worker.servers import ENGINES
 

@@ -15,7 +15,7 @@ from llmdyno.plan.facts import Facts, WeightsKey
 from llmdyno.plan.images import default_image
 from llmdyno.plan.job import Job, Notice, Skip
 from llmdyno.plan.options import LaunchOptions
-from llmdyno.plan.tune.profiles import below_settings, tuned_warnings
+from llmdyno.plan.tuned import below_settings, tuned_warnings
 from llmdyno.units import GIB
 
 LAUNCH_TIMEOUT_S = 2 * 3600

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from llmdyno.analysis.metrics import number
+from llmdyno.metrics import number
 from llmdyno.report.ci_summary import Record, case_name
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

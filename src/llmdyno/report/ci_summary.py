@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from llmdyno.analysis.metrics import describe, format_figure, headline, number
+from llmdyno.metrics import describe, format_figure, headline, number
 from llmdyno.report.markup import escape, titled_table
 
 Record = Mapping[str, Any]

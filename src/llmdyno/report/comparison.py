@@ -41,8 +41,8 @@ def print_explanation(pair: Row) -> None:
         say()
         console().print(table(["What differs", "A", "B"], (list(row.values()) for row in pair["differences"])))
     if pair.get("traces") and pair["kernels"]:
-        from llmdyno.analysis.traces.difference import Difference
         from llmdyno.report.trace_difference import print_difference
+        from llmdyno.traces.difference import Difference
 
         print_difference(Difference(pair["traces"]), _KERNELS, headline=False)
 

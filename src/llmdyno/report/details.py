@@ -55,8 +55,8 @@ def telemetry(run: Run) -> Row | None:
 def profile(run: Run) -> Row | None:
     if not run.result.get("traces"):
         return None
-    from llmdyno.analysis.traces.locate import traces_of_run
-    from llmdyno.analysis.traces.stored import FILE_NAME, stored_analysis
+    from llmdyno.traces.locate import traces_of_run
+    from llmdyno.traces.stored import FILE_NAME, stored_analysis
 
     try:
         if not ((run.dir / FILE_NAME).exists() or traces_of_run(run.dir)):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
+from llmdyno.fit.estimate import Device
 from llmdyno.hardware.cards import Card
-from llmdyno.plan.fit.estimate import Device
 from llmdyno.report.console import console, json_wanted, print_json, say, table
 from llmdyno.units import GIB
 

@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from llmdyno.analysis.metrics import headline, launch_figures, number
 from llmdyno.analysis.pareto import gpu_count
 from llmdyno.analysis.selection import select_runs
 from llmdyno.analysis.statistics import mean_interval
+from llmdyno.metrics import headline, launch_figures, number
 from llmdyno.results.store import Run
 
 if TYPE_CHECKING:

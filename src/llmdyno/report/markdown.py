@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from llmdyno.analysis.metrics import describe, format_figure, format_metric, launch_figures
 from llmdyno.analysis.statistics import mean_interval
 from llmdyno.analysis.workloads import load_text
+from llmdyno.metrics import describe, format_figure, format_metric, launch_figures
 from llmdyno.report import details
 from llmdyno.report.markup import code_block, escape, titled_table
 from llmdyno.report.overview import Overview

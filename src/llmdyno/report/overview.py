@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from llmdyno.analysis.metrics import direction, headline, launch_figures, number
 from llmdyno.analysis.pareto import tradeoffs
 from llmdyno.analysis.statistics import compare_samples
 from llmdyno.analysis.workloads import work_key, work_text
+from llmdyno.metrics import direction, headline, launch_figures, number
 
 Row = dict[str, Any]
 K = TypeVar("K", bound=Hashable)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from llmdyno.analysis.metrics import format_figure, launch_figures, number
 from llmdyno.analysis.statistics import mean_interval
+from llmdyno.metrics import format_figure, launch_figures, number
 from llmdyno.report.console import console, say, table
 from llmdyno.results.store import Run
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from llmdyno.analysis.metrics import format_figure
 from llmdyno.analysis.pareto import Tradeoff, curve_of, gpu_count, tradeoffs
 from llmdyno.config.sweep_values import spell_lengths
+from llmdyno.metrics import format_figure
 from llmdyno.report.console import console, say, table
 
 Result = Mapping[str, Any]

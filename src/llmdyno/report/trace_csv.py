@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from llmdyno.analysis.traces.result import TABLES, Analysis
 from llmdyno.files import write_atomically
 from llmdyno.report.frame import render_csv
+from llmdyno.traces.result import TABLES, Analysis
 
 
 def csv_text(rows: list[dict[str, Any]], warnings: list[dict[str, str]]) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from llmdyno.analysis.traces.difference import Difference
-from llmdyno.analysis.traces.findings import format_us
 from llmdyno.report.console import say, warn
 from llmdyno.report.trace_tables import show
+from llmdyno.traces.difference import Difference
+from llmdyno.traces.findings import format_us
 
 Row = dict[str, Any]
 _FIGURES = (">A", ">B", ">change", ">%")

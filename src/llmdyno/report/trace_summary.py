@@ -4,13 +4,13 @@ import os
 import shlex
 from pathlib import Path
 
-from llmdyno.analysis.traces.findings import format_us
-from llmdyno.analysis.traces.locate import traces_of_run
-from llmdyno.analysis.traces.stored import stored_analysis
 from llmdyno.errors import DynoError
 from llmdyno.report.console import say
 from llmdyno.report.markup import code_block, escape
 from llmdyno.report.trace_tables import gain, headline, leading_categories
+from llmdyno.traces.findings import format_us
+from llmdyno.traces.locate import traces_of_run
+from llmdyno.traces.stored import stored_analysis
 
 _FINDINGS = 2
 

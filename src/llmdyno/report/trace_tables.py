@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from llmdyno.analysis.traces.findings import format_us
 from llmdyno.report.console import console, say, table, warn
+from llmdyno.traces.findings import format_us
 
 Row = dict[str, Any]
 _CAUSES = {

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from llmdyno.analysis.metrics import describe, format_figure, headline
+from llmdyno.metrics import describe, format_figure, headline
 from llmdyno.report.markup import code_block, escape, titled_table
 
 

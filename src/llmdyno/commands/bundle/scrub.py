@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from llmdyno.commands.facts import load_vault
 from llmdyno.config.workspace import Workspace
+from llmdyno.orchestrator.facts import load_vault
 from llmdyno.worker.redaction import MASK, Redactor, is_secret_name, url_passwords
 
 # Tokens that tell their own kind, in case one was typed into a script or a prompt.

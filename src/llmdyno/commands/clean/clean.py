@@ -7,9 +7,9 @@ from dataclasses import replace
 from llmdyno.commands.clean.caches import Uses, folder_items, image_items
 from llmdyno.commands.clean.item import KINDS, Item, Rule
 from llmdyno.commands.clean.runs import baseline_runs, batches_to_spare, run_items, tidy
-from llmdyno.commands.start import confirm
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, DynoError, Unreachable, notice
+from llmdyno.orchestrator.start import confirm
 from llmdyno.report.console import console, json_wanted, print_json, say, table, warn
 from llmdyno.results.baselines import Baselines
 from llmdyno.results.store import Run, scan_runs

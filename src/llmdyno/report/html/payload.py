@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llmdyno import __version__
-from llmdyno.analysis.metrics import describe, direction, launch_figures, number
 from llmdyno.analysis.statistics import mean_interval
 from llmdyno.analysis.workloads import load_text, work_text
+from llmdyno.metrics import describe, direction, launch_figures, number
 from llmdyno.report import details
 from llmdyno.report.overview import Overview
 from llmdyno.results.pooling import pooled

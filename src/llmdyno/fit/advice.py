@@ -1,0 +1,105 @@
+"""When a model does not fit: the changes that would make it, each checked by the same estimate."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from llmdyno.config.recipes import Recipe
+from llmdyno.fit.estimate import Device, Estimate, Setup, estimate, tp_obstacle
+from llmdyno.fit.model import Model
+from llmdyno.fit.quantisation import FP8, INT4, MXFP4
+from llmdyno.hardware.targets import UNSUPPORTED
+from llmdyno.units import format_gib
+
+TP_SIZES = (1, 2, 4, 8, 16)
+_HIGHEST_UTILISATION = 0.95
+_SHORTEST_CONTEXT = 256
+# By falling accuracy. The last item is Quark's name for the scheme.
+_SCHEMES = ((FP8, "fp8"), (MXFP4, "mxfp4"), (INT4, "int4_wo_128 --quant_algo awq"))
+
+
+@dataclass(frozen=True)
+class Advice:
+    kind: str  # context, kv-cache-dtype, utilisation, tp, variant, quantise, dtype or card
+    short: str  # for a table's cell
+    message: str
+    command: str = ""
+
+
+def advise(model: Model, device: Device, setup: Setup, result: Estimate, recipe: Recipe | None = None) -> list[Advice]:
+    if result.fits is not False:
+        return []
+    found = [*_settings(model, device, setup, result), *_variants(model, device, setup, recipe)]
+    found += _quantised(model, device, setup)
+    if any(obstacle.code == "dtype" for obstacle in result.obstacles) and not found:
+        runs = [name.upper() for name, fact in device.target.formats.items() if fact.level == "native"]
+        found.append(
+            Advice(
+                "dtype", "another format", f"Use a checkpoint in a format that {device.name} runs: {', '.join(runs)}."
+            )
+        )
+    if not found and model.weights:
+        total = format_gib(model.weights.stored(1))
+        found.append(
+            Advice("card", "larger cards", f"Larger cards, or a smaller model: its weights are {total} in all.")
+        )
+    return found
+
+
+def smallest_tp(model: Model, device: Device, setup: Setup, most: int = TP_SIZES[-1]) -> int | None:
+    sizes = (tp for tp in TP_SIZES if tp <= most and not tp_obstacle(model, tp))
+    return next((tp for tp in sizes if estimate(model, device, replace(setup, tp=tp)).fits), None)
+
+
+def _settings(model: Model, device: Device, setup: Setup, result: Estimate) -> Iterator[Advice]:
+    def fits(**changes: object) -> bool:
+        return bool(estimate(model, device, replace(setup, **changes)).fits)  # type: ignore[arg-type]
+
+    longest = result.max_model_len or 0
+    if longest >= _SHORTEST_CONTEXT and fits(context=longest):
+        yield Advice(
+            "context",
+            f"{longest:,} tokens",
+            f"A shorter context: up to {longest:,} tokens (--max-model-len {longest}).",
+        )
+    if fits(kv_dtype="fp8"):
+        yield Advice("kv-cache-dtype", "FP8 cache", "An FP8 cache, which is half the size (--kv-cache-dtype fp8).")
+    shares = (percent / 100 for percent in range(math.ceil(setup.utilisation * 100), 100))
+    if share := next((s for s in shares if s <= _HIGHEST_UTILISATION and fits(utilisation=s)), None):
+        message = f"More of the card's memory, if no desktop needs it (--gpu-memory-utilization {share:g})."
+        yield Advice("utilisation", f"{share:.0%} of memory", message)
+    if tp := smallest_tp(model, device, setup, 1 if device.shared and device.target.arch != "gfx942" else TP_SIZES[-1]):
+        yield Advice("tp", f"TP {tp}", f"{tp} x {device.name} (--tp {tp}).")
+
+
+def _variants(model: Model, device: Device, setup: Setup, recipe: Recipe | None) -> Iterator[Advice]:
+    for name, variant in recipe.variants.items() if recipe else ():
+        small = variant.memory_gb and variant.memory_gb * 1e9 <= device.memory_bytes * setup.tp * _HIGHEST_UTILISATION
+        if (
+            small
+            and variant.model != model.name
+            and device.target.support(variant.precision or "").level != UNSUPPORTED
+        ):
+            message = f"The variant {variant.model}, for which the recipe asks {variant.memory_gb:g} GB"
+            yield Advice("variant", name, f"{message} (--variant {name}).")
+
+
+def _quantised(model: Model, device: Device, setup: Setup) -> Iterator[Advice]:
+    for scheme, quark in _SCHEMES:
+        if device.target.support(scheme.format).level != "native" or not (weights := model.weights_if(scheme)):
+            continue
+        result = estimate(replace(model, weights=weights, formats=[scheme.format]), device, setup)
+        if result.fits:
+            size, label = format_gib(weights.stored(setup.tp)), scheme.format.upper()
+            ready = "AWQ or GPTQ" if scheme is INT4 else label
+            folder = f"{model.name.rstrip('/').rpartition('/')[2]}-{label}"
+            yield Advice(
+                "quantise",
+                label,
+                f"A quantised copy in {label}, of about {size}. Look for an {ready} checkpoint, or make one with AMD "
+                "Quark, in its examples/torch/language_modeling/llm_ptq:",
+                f"python3 quantize_quark.py --model_dir {shlex.quote(model.name)} --output_dir {shlex.quote(folder)} "
+                f"--quant_scheme {quark} --model_export hf_format",
+            )
+            return

@@ -1,0 +1,223 @@
+"""Whether a model fits a device, and what the memory that is left over buys."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
+
+from llmdyno.fit import weights
+from llmdyno.fit.model import Model
+from llmdyno.fit.spec import NotUnderstood
+from llmdyno.hardware.cards import Card
+from llmdyno.hardware.targets import UNSUPPORTED, Target
+from llmdyno.units import GIB, format_gib
+
+DEFAULT_UTILISATION = 0.85
+SHORTEST_USEFUL_CONTEXT = 2048
+BLOCK = 16  # tokens
+VALUE_BYTES = {"fp32": 4, "bf16": 2, "fp16": 2, "fp8": 1}
+_RUNTIME_BYTES = GIB // 2  # the driver's context, library workspaces and graphs
+_LARGE_CARD = 70 * GIB  # from here on, vLLM's default batches are four times as large
+_NO_FP16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # vLLM refuses it for these
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    memory_bytes: int
+    target: Target
+    card: Card | None = None
+    shared: bool = False  # with the CPU
+    note: str = ""  # where its memory is assumed
+
+
+@dataclass(frozen=True)
+class Setup:
+    tp: int = 1
+    context: int | None = None
+    dtype: str | None = None  # None is the engine's choice
+    kv_dtype: str | None = None
+    utilisation: float = DEFAULT_UTILISATION
+    kv_memory_bytes: int | None = None
+    batched_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    code: str  # memory, context, dtype or tp
+    message: str
+    certain: bool = True  # it holds even if the allowance for activations is all wrong
+
+
+@dataclass
+class Estimate:
+    """Sizes are for one GPU. None is not known."""
+
+    dtype: str
+    kv_cache_dtype: str
+    memory_bytes: int
+    budget_bytes: int
+    fits: bool | None = None
+    weight_bytes: int | None = None
+    loaded_weight_bytes: int | None = None
+    overhead_bytes: int | None = None
+    kv_cache_bytes: int | None = None
+    kv_bytes_per_token: int | None = None
+    kv_bytes_per_token_past_window: int | None = None
+    state_bytes_per_request: int | None = None
+    max_model_len: int | None = None
+    context: int | None = None
+    concurrency: int | None = None
+    decode_ceiling_tokens_per_s: float | None = None
+    obstacles: list[Obstacle] = field(default_factory=list)
+    warnings: list[dict[str, str]] = field(default_factory=list)
+
+
+def estimate(model: Model, device: Device, setup: Setup) -> Estimate:
+    dtype = setup.dtype or _engine_dtype(model, device.target)
+    kv_dtype = setup.kv_dtype or ("fp8" if model.fp8_cache else dtype)
+    result = Estimate(dtype, kv_dtype, device.memory_bytes, int(device.memory_bytes * setup.utilisation))
+    result.warnings = [*model.warnings, *_doubts(model, device, setup)]
+    result.obstacles = _obstacles(model, device, setup, dtype)
+    setup = replace(setup, dtype=dtype, kv_dtype=kv_dtype, batched_tokens=setup.batched_tokens or _batch(device)[0])
+    if model.token_caches is not None:
+        sizes = [(c, c.bytes_per_token(setup.tp, VALUE_BYTES[kv_dtype])) for c in model.token_caches]
+        result.kv_bytes_per_token = sum(size for _, size in sizes)
+        result.kv_bytes_per_token_past_window = sum(size for cache, size in sizes if not cache.window)
+        result.state_bytes_per_request = _state_bytes(model, setup)
+    if model.weights:
+        _spend_memory(model, device, setup, result, model.weights.loaded(setup.tp, VALUE_BYTES[dtype]))
+    if result.obstacles:
+        result.fits = False
+    elif result.max_model_len is not None:
+        result.fits = True
+    return result
+
+
+def request_bytes(model: Model, setup: Setup, context: int, least: bool = False) -> int:
+    """The cache that vLLM sets aside for one request. With `least`, what no engine could do without."""
+    total = _state_bytes(model, setup) * (1 if least else 2)  # prefix caching keeps a second state
+    for cache in model.token_caches or ():
+        tokens = context
+        if cache.window:
+            # Two batches are in flight, and a window frees its blocks only after them.
+            tokens = min(context, cache.window + (0 if least else 2 * (setup.batched_tokens or 0) - 1))
+        blocks = -(-tokens // BLOCK) + (1 if cache.window and not least else 0)
+        total += blocks * BLOCK * cache.bytes_per_token(setup.tp, VALUE_BYTES[setup.kv_dtype or "bf16"])
+    return total
+
+
+def longest_context(model: Model, setup: Setup, room: int, limit: int) -> int:
+    return bisect_right(range(1, limit + 1), room, key=lambda context: request_bytes(model, setup, context))
+
+
+def step_bytes(model: Model, setup: Setup, expert_use: float) -> int:
+    """The weights that one decode step reads, with this share of the routed experts."""
+    assert model.weights
+    use = {weights.EXPERTS: expert_use, weights.TOWER: 0, weights.TABLE: 0}
+    use[weights.EMBEDDING] = 0 if model.weights.holds(weights.HEAD) else 1
+    return model.weights.loaded(setup.tp, VALUE_BYTES[setup.dtype or "bf16"], use)
+
+
+def tp_obstacle(model: Model, tp: int) -> Obstacle | None:
+    if model.heads and model.heads % tp:
+        return Obstacle("tp", f"TP {tp} does not divide the model's {model.heads} attention heads")
+    for heads in {cache.heads for cache in model.token_caches or ()}:
+        if heads % tp and tp % heads:
+            return Obstacle("tp", f"TP {tp} neither divides nor is a multiple of the model's {heads} KV heads")
+    return None
+
+
+def _spend_memory(model: Model, device: Device, setup: Setup, result: Estimate, loaded: int) -> None:
+    assert model.weights
+    budget = device.memory_bytes if setup.kv_memory_bytes else result.budget_bytes
+    allowed = format_gib(budget) + ("" if setup.kv_memory_bytes else f" ({setup.utilisation:.0%} of its memory)")
+    each = " on each GPU" if setup.tp > 1 else ""
+    if model.weights_source:
+        result.weight_bytes, result.loaded_weight_bytes = model.weights.stored(setup.tp), loaded
+    if loaded > budget:
+        message = f"the weights take {format_gib(loaded)}{each}, and {device.name} allows {allowed}"
+        result.obstacles.append(Obstacle("memory", message))
+        result.max_model_len = result.concurrency = result.kv_cache_bytes = 0
+    if loaded > budget or not model.weights_source or model.token_caches is None or tp_obstacle(model, setup.tp):
+        return
+    result.overhead_bytes = _overhead(model, device, setup)
+    spare = budget - loaded - result.overhead_bytes
+    room = result.kv_cache_bytes = max(0, min(spare, setup.kv_memory_bytes or spare))
+    limit = model.context_limit or setup.context or SHORTEST_USEFUL_CONTEXT
+    result.max_model_len = longest_context(model, setup, room, limit) if spare > 0 else 0
+    wanted = setup.context or min(limit, SHORTEST_USEFUL_CONTEXT)
+    if result.max_model_len < min(wanted, limit):
+        needed = request_bytes(model, setup, wanted)
+        least = request_bytes(model, setup, wanted if setup.context else 1, least=True)
+        message = (
+            f"a context of {wanted:,} tokens needs {format_gib(needed)} of cache{each}, and about {format_gib(room)} "
+            f"of memory is left on {device.name} after {format_gib(loaded)} of weights"
+        )
+        result.obstacles.append(Obstacle("memory", message, least > (setup.kv_memory_bytes or budget - loaded)))
+    result.context = setup.context or min(result.max_model_len, 4096) or None
+    if result.context and (each_request := request_bytes(model, setup, result.context)):
+        result.concurrency = room // each_request
+    if not result.obstacles:
+        result.decode_ceiling_tokens_per_s = _decode_ceiling(model, device, setup)
+
+
+def _decode_ceiling(model: Model, device: Device, setup: Setup) -> float | None:
+    """One stream with a short context reads every active weight once for each token."""
+    if model.is_encoder or model.expert_use is None or not (model.weights and device.card and device.card.bandwidth):
+        return None
+    read = step_bytes(model, setup, model.expert_use)
+    return round(device.card.bandwidth / read, 1) if read else None
+
+
+def _overhead(model: Model, device: Device, setup: Setup) -> int:
+    """An allowance for vLLM's start-up peak: a full batch's activations, or its logits in the sampler."""
+    assert model.spec
+    try:
+        hidden, vocabulary = model.spec.hidden, model.spec.size("vocab_size", 0)
+        inner = model.spec.size("intermediate_size", 4 * hidden)
+    except NotUnderstood:
+        return 4 * _RUNTIME_BYTES
+    activations = (
+        (setup.batched_tokens or 0) * (6 * hidden + 3 * inner // setup.tp) * VALUE_BYTES[setup.dtype or "bf16"]
+    )
+    logits = 0 if model.is_encoder else 6 * _batch(device)[1] * vocabulary * 4
+    return max(activations, logits) + _RUNTIME_BYTES * (1 + (setup.tp > 1) + 2 * model.multimodal)
+
+
+def _batch(device: Device) -> tuple[int, int]:
+    """vLLM's default tokens and sequences in a served batch."""
+    return (8192, 1024) if device.memory_bytes >= _LARGE_CARD else (2048, 256)
+
+
+def _state_bytes(model: Model, setup: Setup) -> int:
+    return sum(state.bytes_per_request(setup.tp, VALUE_BYTES[setup.dtype or "bf16"]) for state in model.state_caches)
+
+
+def _engine_dtype(model: Model, target: Target) -> str:
+    """vLLM casts a 32-bit checkpoint to 16 bits."""
+    if model.dtype != "fp16" and target.support("bf16").level != UNSUPPORTED:
+        return "bf16"
+    return "fp32" if model.model_type in _NO_FP16 else "fp16"
+
+
+def _obstacles(model: Model, device: Device, setup: Setup, dtype: str) -> list[Obstacle]:
+    found = [obstacle] if (obstacle := tp_obstacle(model, setup.tp)) else []
+    for kind in (dtype, *model.formats):
+        if (support := device.target.support(kind)).level == UNSUPPORTED:
+            message = f"{device.name} ({device.target.arch}) cannot run {kind.upper()} weights: {support.why}"
+            found.append(Obstacle("dtype", message))
+    if setup.context and model.context_limit and setup.context > model.context_limit:
+        message = f"a context of {setup.context:,} tokens is above the model's own limit of {model.context_limit:,}"
+        found.append(Obstacle("context", message, certain=False))  # engines differ in how they count RoPE scaling
+    return found
+
+
+def _doubts(model: Model, device: Device, setup: Setup) -> list[dict[str, str]]:
+    doubts = {"memory-assumed": device.note}
+    for kind in model.formats:
+        if (support := device.target.support(kind)).level not in ("native", UNSUPPORTED):
+            doubts[f"format-{support.level}"] = f"{kind.upper()} on {device.target.arch}: {support.why}."
+    if model.dtype == "bf16" and not setup.dtype and device.target.support("bf16").level == UNSUPPORTED:
+        doubts["dtype-changed"] = f"{device.name} has no BF16, so the model runs in another type and may answer worse."
+    if model.spec and not model.context_limit:
+        doubts["unknown-context"] = "The config gives no longest context; vLLM then takes 2,048 unless told more."
+    return [{"code": code, "message": message} for code, message in doubts.items() if message]

@@ -1,0 +1,178 @@
+"""Which kind each layer is, and what it keeps for a request."""
+
+from dataclasses import dataclass
+
+from llmdyno.fit.spec import MAX_LAYERS, NotUnderstood, Spec
+
+FULL, SLIDING, CHUNKED, STATE, MLP, EXPERTS = "full", "sliding", "chunked", "state", "mlp", "experts"
+ATTENTION = (FULL, SLIDING, CHUNKED)
+_KINDS = {
+    **dict.fromkeys(("full_attention", "attention", "indexed_attention", "deepseek_sparse_attention", "hybrid"), FULL),
+    **dict.fromkeys(("linear_attention", "mamba", "conv"), STATE),
+    "sliding_attention": SLIDING,
+    "chunked_attention": CHUNKED,
+    "mlp": MLP,
+    "moe": EXPERTS,
+    "*": FULL,
+    "M": STATE,
+    "-": MLP,
+    "E": EXPERTS,
+    "L": SLIDING,
+    "G": FULL,
+    "0": STATE,
+    "1": FULL,
+}
+
+
+@dataclass(frozen=True)
+class TokenCache:
+    """What one layer keeps for each token. A latent cache is one head, so every GPU holds all of it."""
+
+    heads: int
+    values: int  # for each head: the key's and the value's
+    window: int | None = None
+    index_bytes: int = 0  # sparse attention's own key, always FP8
+
+    def bytes_per_token(self, tp: int, value_bytes: int) -> int:
+        # The FP8 form of a sparse latent cache keeps its scales, and the rotary part in 16 bits.
+        packed = self.index_bytes and value_bytes == 1 and self.values == 576
+        return (656 if packed else max(1, self.heads // tp) * self.values * value_bytes) + self.index_bytes
+
+
+@dataclass(frozen=True)
+class StateCache:
+    """What one layer keeps for each request, however long: counts of values."""
+
+    convolution: int
+    recurrent: int
+    recurrent_is_fp32: bool = False
+
+    def bytes_per_request(self, tp: int, value_bytes: int) -> int:
+        return (self.convolution * value_bytes + self.recurrent * (4 if self.recurrent_is_fp32 else value_bytes)) // tp
+
+
+def layer_kinds(spec: Spec) -> list[str]:
+    pattern = spec.get("hybrid_override_pattern")
+    listed = spec.items("layer_types") or spec.items("attn_type_list") or (isinstance(pattern, str) and list(pattern))
+    count = len(listed) if listed and spec.has("_one_block_a_layer") else spec.size("num_hidden_layers")
+    if count > MAX_LAYERS:
+        raise NotUnderstood(f"it has over {MAX_LAYERS} layers")
+    if spec.has("_no_attention"):
+        return [STATE] * count
+    if spec.has("_state_beside_attention") or spec.has("_encoder"):
+        return [FULL] * count
+    if listed and len(listed) < count:
+        raise NotUnderstood(f"its config gives the kinds of {len(listed)} of its {count} layers")
+    kinds = [_kind(name) for name in listed[:count]] if listed else [_rule(spec, index) for index in range(count)]
+    if STATE in kinds and not spec.has("_state"):
+        raise NotUnderstood(f"linear attention is unknown in a '{spec.model_type}' model")
+    return kinds
+
+
+def _kind(name: object) -> str:
+    if str(name) not in _KINDS:
+        raise NotUnderstood(f"the layer type '{str(name)[:40]}' is unknown")
+    return _KINDS[str(name)]
+
+
+def _rule(spec: Spec, index: int) -> str:
+    """A layer's kind, where the config gives a rule in place of a list."""
+    if spec.has("_state"):
+        if numbers := spec.section("linear_attn_config").items("full_attn_layers"):
+            attends = index + 1 in numbers
+        elif period := spec.size("attn_layer_period", 0):
+            attends = index % period == spec.size("attn_layer_offset", 0)
+        elif period := spec.size("full_attention_interval", 0):
+            attends = (index + 1) % period == 0
+        elif spec.items("attn_layer_indices") is not None or spec.model_type == "bamba":
+            attends = index in (spec.items("attn_layer_indices") or ())
+        else:
+            raise NotUnderstood("its config does not say which layers attend")
+        return FULL if attends else STATE
+    if spec.size("attention_chunk_size", 0):
+        return CHUNKED if (index + 1) % spec.size("no_rope_layer_interval") else FULL
+    if spec.get("use_sliding_window") is False or not spec.size("sliding_window", 0):
+        return FULL
+    if isinstance(pattern := spec.get("sliding_window_pattern"), str) and pattern:
+        return _kind(pattern[index % len(pattern)])
+    if period := spec.size("sliding_window_pattern", 0):
+        return SLIDING if (index + 1) % period else FULL
+    return SLIDING if index >= spec.size("max_window_layers", 0) else FULL
+
+
+def is_latent(spec: Spec) -> bool:
+    return spec.has("_latent") and spec.get("use_mla") is not False
+
+
+def head_shape(spec: Spec, index: int, kind: str) -> tuple[int, int]:
+    """A layer's number of KV heads, and the size of each."""
+    size = spec.size("head_dim", 0) if not spec.has("_latent") else 0
+    size = size or spec.hidden // spec.heads
+    single = spec.get("multi_query") and not spec.get("new_decoder_architecture")
+    heads = 1 if single else spec.size("num_key_value_heads", spec.heads)
+    if spec.get("per_layer_config"):
+        overrides = spec.section("per_layer_config")
+        own = overrides.section(next((key for key in overrides.values if key.lstrip("0") == str(index or "")), ""))
+        return own.size("num_key_value_heads", heads), own.size("head_dim", size)
+    if kind == FULL and spec.size("global_head_dim", 0):
+        heads = spec.size("num_global_key_value_heads", heads) if spec.get("attention_k_eq_v") else heads
+        return heads, spec.size("global_head_dim")
+    if not size or spec.heads % heads:
+        raise NotUnderstood(f"its {spec.heads} heads do not agree with its width or its {heads} KV heads")
+    return heads, size
+
+
+def caches(spec: Spec) -> tuple[list[TokenCache], list[StateCache]]:
+    kinds = layer_kinds(spec)
+    if spec.has("_encoder"):
+        return [], []
+    # The last layers of some Gemma models read the cache of earlier ones.
+    own = kinds[: len(kinds) - spec.size("num_kv_shared_layers", 0)]
+    tokens = [_token_cache(spec, index, kind) for index, kind in enumerate(own) if kind in ATTENTION]
+    stateful = len(kinds) if spec.has("_state_beside_attention") else kinds.count(STATE)
+    return tokens, [_state_cache(spec) for _ in range(stateful)]
+
+
+def _token_cache(spec: Spec, index: int, kind: str) -> TokenCache:
+    if is_latent(spec):
+        if spec.size("index_topk_freq", 1) > 1:
+            raise NotUnderstood("its layers share their sparse indexes")
+        key = spec.size("index_head_dim", 0)
+        return TokenCache(1, spec.size("kv_lora_rank") + spec.size("qk_rope_head_dim"), None, key + key // 128 * 4)
+    heads, size = head_shape(spec, index, kind)
+    window = {SLIDING: "sliding_window", CHUNKED: "attention_chunk_size"}.get(kind)
+    value = size if spec.has("_latent") else spec.size("v_head_dim", size)
+    return TokenCache(heads, size + value, (spec.size(window, 0) or None) if window else None)
+
+
+def mamba_width(spec: Spec) -> int:
+    if spec.has("_one_block_a_layer"):
+        return spec.size("mamba_num_heads") * spec.size("mamba_head_dim")
+    return spec.size("mamba_d_ssm", 0) or spec.size("expand") * spec.hidden
+
+
+def delta_shape(spec: Spec) -> tuple[int, int, int, int]:
+    """A linear-attention layer's key heads and their size, then its value heads and their size."""
+    if spec.get("_state") == "delta":
+        keys = spec.size("linear_num_key_heads"), spec.size("linear_key_head_dim")
+        return *keys, spec.size("linear_num_value_heads"), spec.size("linear_value_head_dim")
+    nested = spec.section("linear_attn_config").values
+    heads = Spec(nested, {}).size("num_heads", 0) or spec.size("linear_num_heads")
+    size = Spec(nested, {}).size("head_dim", 0) or spec.size("linear_head_dim")
+    return heads, size, heads, size
+
+
+def _state_cache(spec: Spec) -> StateCache:
+    kind, history = spec.defaults["_state"], spec.size("conv_kernel", 4) - 1
+    fp32 = spec.get("mamba_ssm_dtype") == "float32"
+    if kind == "convolution":
+        return StateCache(spec.hidden * history, 0)
+    if kind == "lightning":
+        return StateCache(0, spec.heads * head_shape(spec, 0, STATE)[1] ** 2)
+    if kind in ("mamba", "mamba2"):
+        width, size = mamba_width(spec), spec.size("state_size")
+        groups = 2 * spec.size("n_groups") * size if kind == "mamba2" else 0
+        return StateCache((width + groups) * history, width * size, fp32)
+    key_heads, key_size, value_heads, value_size = delta_shape(spec)
+    channels = 2 * key_heads * key_size + value_heads * value_size
+    return StateCache(channels * history, value_heads * value_size * key_size, fp32 or kind == "kimi_delta")

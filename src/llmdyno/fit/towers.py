@@ -1,0 +1,115 @@
+"""The parameters of a multimodal model's vision tower and its connector, from the config."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from llmdyno.fit.spec import NotUnderstood, Spec
+
+_OTHER_TOWERS = ("audio_config", "audio_processor", "talker_config", "speech_config")
+_SIGLIP = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "image_size": 224, "patch_size": 16}
+
+
+def is_multimodal(config: Mapping[str, Any]) -> bool:
+    return any(config.get(key) for key in ("vision_config", "text_config", "language_config", "llm_config"))
+
+
+def tower_parameters(config: Mapping[str, Any], text_width: int) -> int:
+    outer = Spec(config, {}, str(config.get("model_type")))
+    if any(config.get(key) for key in _OTHER_TOWERS):
+        raise NotUnderstood("its audio tower is unknown")
+    if not is_multimodal(config):
+        return 0
+    if outer.model_type not in _TOWERS or not isinstance(config.get("vision_config"), dict):
+        raise NotUnderstood(f"the vision tower of '{outer.model_type[:60]}' is unknown, or not in its config")
+    return _TOWERS[outer.model_type](outer, text_width)
+
+
+def _blocks(depth: int, width: int, inner: int, gated: bool = False) -> int:
+    return depth * (4 * width * width + (3 if gated else 2) * width * inner + 9 * width + inner)
+
+
+def _transformer(vision: Spec, gated: bool = False, positions: bool = True) -> int:
+    width, patch = vision.hidden, vision.size("patch_size")
+    inputs = 3 * patch**2 + ((vision.size("image_size") // patch) ** 2 if positions else 0)
+    return inputs * width + _blocks(vision.size("num_hidden_layers"), width, vision.size("intermediate_size"), gated)
+
+
+def _qwen(outer: Spec, text: int) -> int:
+    generation = 2 if outer.model_type == "qwen2_vl" else 2.5 if outer.model_type == "qwen2_5_vl" else 3
+    defaults: dict[str, Any] = {"depth": 32, "patch_size": 14, "embed_dim": 1280, "intermediate_size": 3420}
+    if generation == 3:
+        deep = [8, 16, 24] if outer.model_type.startswith("qwen3_vl") else []
+        defaults = {"depth": 27, "patch_size": 16, "num_position_embeddings": 2304, "deepstack_visual_indexes": deep}
+    vision = outer.section("vision_config", **defaults)
+    width = vision.size("embed_dim") if generation == 2 else vision.hidden
+    inner = width * vision.size("mlp_ratio", 4) if generation == 2 else vision.size("intermediate_size")
+    merged = width * vision.size("spatial_merge_size", 2) ** 2
+    mergers = 1 + len(vision.items("deepstack_visual_indexes") or ())
+    inputs = 6 * vision.size("patch_size") ** 2 + vision.size("num_position_embeddings", 0)
+    output = vision.size("hidden_size" if generation == 2 else "out_hidden_size", text)
+    blocks = _blocks(vision.size("depth"), width, inner, gated=generation == 2.5)
+    return inputs * width + blocks + mergers * merged * (merged + output)
+
+
+def _gemma3(outer: Spec, text: int) -> int:
+    vision = outer.section("vision_config", **_SIGLIP)
+    head = 0 if vision.get("vision_use_head") is False else _blocks(1, vision.hidden, vision.size("intermediate_size"))
+    return _transformer(vision) + head + vision.hidden * text
+
+
+def _gemma4(outer: Spec, text: int) -> int:
+    vision = outer.section("vision_config", position_embedding_size=10240)
+    table = 2 * vision.size("position_embedding_size")
+    return _transformer(vision, gated=True, positions=False) + vision.hidden * (table + text)
+
+
+def _idefics(outer: Spec, text: int) -> int:
+    vision = outer.section("vision_config", **_SIGLIP | {"hidden_size": 1152, "patch_size": 32})
+    return _transformer(vision) + vision.hidden * outer.size("scale_factor", 2) ** 2 * text
+
+
+def _llava(outer: Spec, text: int) -> int:
+    if outer.section("vision_config").model_type == "pixtral":
+        return _pixtral(outer, text)
+    vision = outer.section("vision_config", **_SIGLIP)
+    return _transformer(vision) + (vision.hidden + text) * text
+
+
+def _pixtral(outer: Spec, text: int) -> int:
+    vision = outer.section("vision_config", hidden_size=1024, intermediate_size=4096, num_hidden_layers=24)
+    merger = (vision.hidden * outer.size("spatial_merge_size", 0)) ** 2
+    return _transformer(vision, gated=True, positions=False) + merger + (vision.hidden + text) * text
+
+
+def _llama4(outer: Spec, text: int) -> int:
+    vision = outer.section("vision_config")
+    adapter = vision.size("projector_input_dim") * vision.size("intermediate_size")
+    adapter += vision.size("projector_output_dim") ** 2
+    return _transformer(vision) + adapter + vision.size("vision_output_dim") * text
+
+
+def _internvl(outer: Spec, text: int) -> int:
+    vision = outer.section("vision_config")
+    return _transformer(vision) + (4 * vision.hidden + text) * text
+
+
+def _deepseek_ocr(outer: Spec, text: int) -> int:
+    if outer.section("vision_config").get("model_name") != "deeplip_b_l":
+        raise NotUnderstood("its vision tower is unknown")
+    # The model's code fixes both encoders, whatever the config says: SAM ViT-B with a neck, then CLIP-L.
+    neck = 768 * 256 + 9 * (256 * 256 + 256 * 512 + 512 * 1024)
+    sam = _blocks(12, 768, 3072) + (64**2 + 3 * 16**2) * 768 + neck
+    return sam + _blocks(24, 1024, 4096) + (257 + 3 * 14**2) * 1024 + 2048 * text
+
+
+_TOWERS: dict[str, Callable[[Spec, int], int]] = {
+    **dict.fromkeys(("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), _qwen),
+    **dict.fromkeys(("gemma3", "paligemma"), _gemma3),
+    **dict.fromkeys(("idefics3", "smolvlm"), _idefics),
+    **dict.fromkeys(("llava", "llava_next", "llava_onevision"), _llava),
+    **dict.fromkeys(("internvl", "internvl_chat"), _internvl),
+    **dict.fromkeys(("deepseek_vl_v2", "deepseek_ocr"), _deepseek_ocr),
+    "mistral3": _pixtral,
+    "llama4": _llama4,
+    "gemma4": _gemma4,
+}

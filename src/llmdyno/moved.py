@@ -1,0 +1,99 @@
+"""Where the modules of earlier releases are now. Their old import paths keep working through this table."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# From the old path to the new, both below `llmdyno`. A package's entry covers its modules too.
+MOVED = {
+    "analysis.api": "traces.api",
+    "analysis.library_logs": "traces.library_logs",
+    "analysis.metrics": "metrics",
+    "analysis.traces": "traces",
+    "analysis.tune.effects": "tune.search.effects",
+    "analysis.tune.gemms": "tune.gemms.ranking",
+    "analysis.tune.kernels": "tune.kernels.checks",
+    "analysis.tune.measurements": "tune.measurements",
+    "analysis.tune.quality": "tune.quality",
+    "analysis.tune.search": "tune.search.proposals",
+    "analysis.tune.settings": "tune.search.loop",
+    "analysis.tune.summary": "tune.summary",
+    "analysis.tune.tuner": "tune.tuner",
+    "commands.card_limits": "orchestrator.card_limits",
+    "commands.doctor": "doctor",
+    "commands.doctor.examine": "commands.examine",
+    "commands.facts": "orchestrator.facts",
+    "commands.fit_jobs": "orchestrator.fit_jobs",
+    "commands.kept_secrets": "orchestrator.kept_secrets",
+    "commands.machines": "execute.sites.machines",
+    "commands.model_facts": "orchestrator.model_facts",
+    "commands.series": "orchestrator.series",
+    "commands.session": "orchestrator.session",
+    "commands.slurm": "orchestrator.slurm",
+    "commands.start": "orchestrator.start",
+    "commands.sweep_prompts": "workloads.datasets",
+    "commands.terminal": "orchestrator.terminal",
+    "commands.tune.bench": "tune.bench",
+    "commands.tune": "tune.driver",
+    "analysis.tune": "tune",
+    "plan.tune": "tune",
+    "commands.tune.earlier": "tune.search.earlier",
+    "commands.tune.folder": "tune.folder",
+    "commands.tune.gemms": "tune.gemms.phase",
+    "commands.tune.kernel_tasks": "tune.kernels.tasks",
+    "commands.tune.kernels": "tune.kernels.phase",
+    "commands.tune.planning": "tune.planning",
+    "commands.tune.progress": "tune.progress",
+    "commands.tune.settings": "tune.search.phase",
+    "config.tune_order": "tune.order",
+    "config.tune_space": "tune.space_file",
+    "plan.advice": "fit.advice",
+    "plan.fit": "fit",
+    "plan.tune.arguments": "plan.arguments",
+    "plan.tune.jobs": "tune.jobs",
+    "plan.tune.profiles": "plan.tuned",
+    "plan.tune.space": "tune.space",
+    "report.tune_report": "tune.report",
+}
+
+# Inner modules that were replaced rather than moved, and what does their job.
+RETIRED: dict[str, str] = {}
+
+_ROOT = "llmdyno."
+
+
+def new_path(old: str) -> str | None:
+    """The most specific entry decides."""
+    package, inner = old.removeprefix(_ROOT), ""
+    while package:
+        if package in MOVED:
+            return _ROOT + MOVED[package] + inner
+        package, dot, last = package.rpartition(".")
+        inner = dot + last + inner
+    return None
+
+
+class OldPaths:
+    """A finder and loader for `sys.meta_path`."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name in RETIRED:
+            raise ModuleNotFoundError(f"{name} was replaced by {RETIRED[name]}", name=name)
+        if not name.startswith(_ROOT) or new_path(name) is None:
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, stand_in: ModuleType) -> None:
+        old = stand_in.__name__
+        module = import_module(new_path(old) or old)
+        holds_moved_modules = any(f"{_ROOT}{name}".startswith(f"{old}.") for name in MOVED)
+        if hasattr(module, "__path__") or holds_moved_modules:
+            # Python binds a package's modules to it by name, and old names must not be bound to the new package.
+            vars(stand_in)["__getattr__"] = lambda name: getattr(module, name)
+        else:
+            sys.modules[old] = module  # the very same module, so that patching one patches the other

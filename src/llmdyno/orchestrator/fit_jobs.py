@@ -1,0 +1,127 @@
+"""Applies recipes and estimates to planned jobs, and takes out those that surely cannot run."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from llmdyno.config.recipes import Recipe
+from llmdyno.doctor.check import FAIL
+from llmdyno.doctor.daemon import image_env
+from llmdyno.doctor.targets import OVERRIDE, check_image
+from llmdyno.errors import DynoError, HostError, notice
+from llmdyno.execute.runtimes.docker_client import DockerConnection
+from llmdyno.fit.estimate import Device
+from llmdyno.fit.model import Model, describe
+from llmdyno.hub.metadata import read_model
+from llmdyno.hub.weights import Weights, user_hub_dir
+from llmdyno.orchestrator.model_facts import device_at, recipe_for
+from llmdyno.plan.facts import Facts
+from llmdyno.plan.job import Job, Skip
+from llmdyno.plan.job_fit import effective_settings, fit_job
+from llmdyno.plan.job_recipe import below_profile, with_recipe, with_variables
+from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.recipes import RecipeChoices, resolve
+from llmdyno.plan.releases import lacking_architecture, older_than_recipe
+
+ENGINE_TASKS = ("offline", "serving")  # what a user's script loads is its own affair
+MEASURING = RecipeChoices(served=False)
+
+
+def fit_jobs(facts: Facts, jobs: list[Job], options: LaunchOptions) -> tuple[list[Job], list[Skip]]:
+    def is_new(job: Job) -> bool:
+        return job.task in ENGINE_TASKS and not {"estimate", "recipe"} & job.extra.keys()
+
+    fitter = Fitter(facts, options)
+    fitter.read_ahead(list(filter(is_new, jobs)))
+    judged = [fitter.fit(job) if is_new(job) else job for job in jobs]
+    return [job for job in judged if isinstance(job, Job)], [skip for skip in judged if isinstance(skip, Skip)]
+
+
+class Fitter:
+    def __init__(self, facts: Facts, options: LaunchOptions, choices: RecipeChoices = MEASURING) -> None:
+        self.facts, self.options, self.choices = facts, options, choices
+        self._models: dict[tuple[str, str | None], Model | None] = {}
+        self._recipes: dict[str, Recipe | None] = {}
+        self._images: dict[tuple[str | None, str], dict[str, str] | None] = {}
+
+    def read_ahead(self, jobs: list[Job]) -> None:
+        distinct = {(job.weights.name, job.weights.revision): job.weights for job in jobs if job.weights}
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self.model, distinct.values()))
+
+    def model(self, weights: Weights | None) -> Model | None:
+        if weights is None:
+            return None
+        if (key := (weights.name, weights.revision)) not in self._models:
+            self._models[key], facts = None, self.facts
+            with suppress(DynoError):  # the job then names the cause itself
+                files = read_model(
+                    weights.path if weights.path and not weights.hub_dir else weights.name,
+                    weights.revision,
+                    hub_dirs=(Path(weights.hub_dir or facts.hub_dir), user_hub_dir()),
+                    cache=facts.workspace.cache,
+                    token=facts.hub_token,
+                    online=not weights.error,
+                )
+                files.name = weights.name
+                self._models[key] = describe(files)
+        return self._models[key]
+
+    def recipe(self, model: str) -> Recipe | None:
+        if model not in self._recipes:
+            self._recipes[model] = None
+            try:
+                self._recipes[model] = recipe_for(model, self.options.recipes, self.facts.workspace)
+            except HostError as error:
+                self.facts.warnings.append(notice("recipe-unavailable", f"{model} runs without a recipe. {error}"))
+        return self._recipes[model]
+
+    def use_recipe(self, model: str, recipe: Recipe) -> None:
+        self._recipes[model] = recipe
+
+    def device(self, job: Job) -> Device:
+        # Free RAM comes and goes with other jobs, so only the total makes a failure sure.
+        return device_at(job.gpu, self.facts.machines[job.gpu.host].root, "MemTotal")
+
+    def fit(self, job: Job) -> Job | Skip:
+        device, model, reasons = self.device(job), self.model(job.weights), [self._image_lacks(job)]
+        if job.engine == "vllm" and (recipe := self.recipe(job.model)):
+            resolved = resolve(recipe, job.model, device.target, self.choices)
+            job = with_recipe(job, below_profile(resolved, self.choices) if self.options.tuned else resolved)
+            reasons += [older_than_recipe(job.image, recipe.min_vllm_version), resolved.refusal]
+            if device.memory_bytes and not (model and model.weights_source):
+                reasons.append(resolved.shortfall(device.memory_bytes, len(job.gpus)))
+        if job.engine == "vllm" and self.choices.served and not self.options.tuned:
+            suited = device.target.variables.items()
+            unset = {name: fact for name, fact in suited if name not in job.env}
+            job = with_variables(job, {n: (f.value or "", f"{device.target.arch}: {f.why}") for n, f in unset.items()})
+        if model:
+            job, reason = fit_job(job, model, device)
+            reasons = [reason, _class_lacking(job, model), *reasons]
+        if not (reason := next(filter(None, reasons), None)):
+            return job
+        if self.options.force:
+            return replace(job, warnings=(*job.warnings, notice("forced", f"--force runs it, although {reason}.")))
+        return Skip(job.gpu.name, job.model, f"{reason} (--force tries anyway)")
+
+    def _image_lacks(self, job: Job) -> str | None:
+        """A user who sets an override has seen the image's targets already, and gets a warning before the batch."""
+        if job.gpu.vendor != "amd" or job.runtime != "docker" or not job.image or OVERRIDE in job.env:
+            return None
+        if (key := (job.gpu.host, job.image)) not in self._images:
+            # A plan needs no Docker, so it does not wait on a DOCKER_HOST far away.
+            far = not job.gpu.host and not os.environ.get("DOCKER_HOST", "unix:").startswith("unix:")
+            self._images[key] = None if far else image_env(DockerConnection(job.gpu.host), job.image)
+        check = check_image(job.image, self._images[key], job.gpu, job.env)
+        return f"{check.detail} {check.fix}".rstrip(".") if check.status == FAIL else None
+
+
+def _class_lacking(job: Job, model: Model) -> str | None:
+    """A mount may bring another vLLM or a plugin, and some flags another class."""
+    own_code = job.mounts or {"model_impl", "hf_overrides", "hf_config_path"} & effective_settings(job).keys()
+    if job.engine != "vllm" or job.runtime != "docker" or own_code:
+        return None
+    return lacking_architecture(job.image, model.architectures)

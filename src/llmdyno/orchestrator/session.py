@@ -1,0 +1,122 @@
+"""A batch's life in one process. Commands differ only in the jobs that they plan and in their `drive` function."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from llmdyno.config.workspace import Workspace
+from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, notice
+from llmdyno.execute.batch import Batch
+from llmdyno.execute.runtimes import Runtimes
+from llmdyno.execute.scheduler import Executor
+from llmdyno.orchestrator import kept_secrets
+from llmdyno.orchestrator.drivers import driver_of
+from llmdyno.orchestrator.terminal import surviving
+from llmdyno.plan.env import Vault
+from llmdyno.plan.job import Job
+from llmdyno.report.console import json_wanted, print_json, say, warn
+from llmdyno.report.live import LiveView
+from llmdyno.report.run_table import show_runs
+from llmdyno.results.store import Run
+
+ORCHESTRATOR_LOG = "orchestrator.log"
+
+
+class Stopped(Exception):
+    """The user stopped the batch."""
+
+
+@dataclass
+class Conclusion:
+    """What a command makes of its batch."""
+
+    json: dict[str, Any] = field(default_factory=dict)
+    verdicts: list[dict[str, Any]] = field(default_factory=list)
+    exit_code: int | None = None  # None: 1 if any run failed
+    report: bool = True
+
+
+class Session:
+    def __init__(
+        self, workspace: Workspace, batch: Batch, vault: Vault, hub_token: str | None, runtimes: Runtimes | None = None
+    ) -> None:
+        self.workspace, self.batch, self.vault = workspace, batch, vault
+        self.runtimes = runtimes or Runtimes(batch.plan.folders)
+        self.view = LiveView()
+        self.locate: Callable[[Job], Job] = lambda job: job  # a resume's finds the cards again
+        self.executor = Executor(batch, self.runtimes, vault, hub_token, self.view.tell)
+
+    def run(self, more: Sequence[Job] = ()) -> list[Run]:
+        """Add jobs, run all that are unfinished, and give the results of the added ones, or with none, of all."""
+        added = self.batch.append_jobs(list(map(self.locate, more))) if more else None
+        if added:
+            kept_secrets.keep(self.workspace, self.batch, self.vault)
+        with self.view.showing(self.batch.unfinished()):
+            self.executor.run()
+        if self.executor.stops:
+            raise Stopped
+        return self.batch.runs(added)
+
+    def conduct(self, resumed: bool = False) -> int:
+        """Drive the batch to its end, report on it, and give the exit code."""
+        batch = self.batch
+        with surviving(batch.folder / ORCHESTRATOR_LOG, self.executor.stop):
+            try:
+                if resumed:
+                    self.executor.clear_leftovers()
+                try:
+                    conclusion = driver_of(batch.plan.command).drive(self)
+                    if not batch.concluded:
+                        batch.log("concluded")
+                except Stopped:
+                    show_runs(batch.runs(), analyses=False)
+                    conclusion = Conclusion(exit_code=EXIT_INTERRUPTED)
+                if resumed:
+                    self.executor.clear_leftovers()  # a killed orchestrator's last request may have landed since
+                return self._conclude(conclusion)
+            finally:
+                self.close()
+
+    def close(self) -> None:
+        if self.batch.concluded and not self.batch.unfinished() and not self.executor.stops:
+            kept_secrets.forget(self.workspace, self.batch)
+        self.batch.release()
+
+    def _conclude(self, conclusion: Conclusion) -> int:
+        batch, plan, runs = self.batch, self.batch.plan, self.batch.runs()
+        left = [job for job in batch.unfinished() if not (job.publish and batch.history[job.id].open)]
+        skipped = [{"gpu": skip.gpu, "model": skip.model, "reason": skip.reason} for skip in plan.skipped]
+        report = self._write_report(runs, conclusion) if runs and conclusion.report else None
+        files = plan.state.get("ci_files") or {}
+        if any(files.values()):
+            from llmdyno.report.ci_files import write_ci_files
+
+            paths = [Path(files[name]) if files.get(name) else None for name in ("summary", "junit", "artifacts")]
+            unstarted = [job for job in left if not batch.runs([job])]
+            cut = [{"gpu": job.gpu.name, "model": job.model, "reason": "the batch was cut short"} for job in unstarted]
+            write_ci_files(batch.id, runs, skipped + cut, conclusion.verdicts, *paths)
+        if left or (conclusion.exit_code == EXIT_INTERRUPTED and plan.command != "serve"):
+            say(f"Unfinished jobs: {len(left)}. To finish the batch: llmdyno resume {batch.id}")
+        if json_wanted():
+            unfinished = [{"gpu": job.gpu.name, "model": job.model} for job in left]
+            own = {"batch": batch.id, "runs": [run.to_json() for run in runs], "skipped": skipped}
+            warnings = [*plan.warnings, *self.view.warnings]
+            print_json(own | {"unfinished": unfinished, "warnings": warnings, "report": report} | conclusion.json)
+        if conclusion.exit_code is not None:
+            return conclusion.exit_code
+        if not batch.jobs:
+            return EXIT_HOST_NOT_READY
+        return EXIT_JOB_FAILED if left or any(run.result["status"] != "ok" for run in runs) else EXIT_OK
+
+    def _write_report(self, runs: list[Run], conclusion: Conclusion) -> str | None:
+        from llmdyno.report.html import write_report
+
+        path = self.batch.folder / "report.html"
+        try:
+            write_report(runs, path, conclusion.verdicts)
+        except OSError as error:
+            warn([notice("report-not-written", f"The report could not be written: {error}")])
+            return None
+        say(f"Report: {path}")
+        return str(path)

@@ -1,1 +1,0 @@
-"""Planning a tuning run: the search space, its jobs, and taking a profile up again."""

@@ -1,0 +1,152 @@
+"""`llmdyno.analyze`: where the time went in a trace, a folder of traces, or a run."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from llmdyno.errors import InputError
+from llmdyno.results.store import run_folders
+from llmdyno.traces import findings, tables
+from llmdyno.traces.caveats import warning
+from llmdyno.traces.graph_shapes import ShapeBook
+from llmdyno.traces.library_logs.table import library_rows
+from llmdyno.traces.locate import Located, is_trace_file, locate, traces_in
+from llmdyno.traces.reading import read_trace
+from llmdyno.traces.result import Analysis
+from llmdyno.traces.roofline import Limits, card_of, find_limits, named_card, roofline
+from llmdyno.traces.steps import PHASES, UNPHASED
+from llmdyno.traces.tally import BETWEEN, NOWHERE, Tally
+from llmdyno.traces.timeline import GAPS_KEPT
+
+FORMAT = 1
+PathLike = str | os.PathLike[str]
+
+
+def is_trace(path: PathLike) -> bool:
+    """Whether this is a trace file, or a folder of traces. A run is not, even a profiled one."""
+    path = Path(path)
+    if os.path.isdir(path):
+        return not any(run_folders(path)) and bool(traces_in(path))
+    return os.path.isfile(path) and is_trace_file(path)
+
+
+def analyze(
+    path: PathLike | Sequence[PathLike],
+    roofs: Mapping[str, Any] | None = None,
+    *,
+    gpu: str | None = None,
+    rank: int | None = None,
+    kind: str | None = None,
+    shapes_from: PathLike | None = None,
+    logs_only: bool = False,
+) -> Analysis:
+    """Analyse a trace, a library log, a folder of them, a run's folder, or a list of these.
+
+    `roofs` is `{"bandwidth": bytes/s, "flops": {dtype: FLOP/s}}`, as measured. Without it, the limits are the run's
+    own, or the nominal ones of the card that `gpu` or the trace names. The other options are those of the command.
+    """
+    given = [path] if isinstance(path, str | os.PathLike) else path
+    found = locate([Path(os.path.expanduser(item)) for item in given], kind, logs_only)
+    if gpu:
+        named_card(gpu)  # before the slow part
+    if shapes_from:
+        other = locate([Path(os.path.expanduser(shapes_from))])
+        found.eager = other.eager or other.traces
+    eager = _sum_up(found.eager, None, None, required=bool(shapes_from))
+    tally = _sum_up(found.traces, eager.problems.shapes if eager.files else None, rank, required=not found.logs)
+    limits = _limits(tally if tally.ranks else eager, found.result, roofs, gpu)
+    return Analysis(_describe(found, tally, eager, limits), tally)
+
+
+def _sum_up(paths: list[Path], shapes: ShapeBook | None, rank: int | None, required: bool) -> Tally:
+    tally, errors, ranks = Tally(), [], []
+    for path in paths:
+        try:
+            trace = read_trace(path)
+        except InputError as error:  # one bad file must not cost the other ranks
+            errors.append(error)
+            continue
+        ranks.append(trace.rank)
+        if rank in (None, trace.rank):
+            tally.add(trace, shapes)
+        del trace  # or two would be in memory at once
+    if errors and not ranks and required:
+        raise errors[0]
+    if rank is not None and not tally.files:
+        known = ", ".join(str(number) for number in sorted({number for number in ranks if number is not None}))
+        raise InputError(f"--rank: no trace is of rank {rank}.", f"Choose from: {known}." if known else "Leave it out.")
+    tally.warnings += [warning("unreadable-trace", error.message) for error in errors]
+    return tally
+
+
+def _limits(tally: Tally, result: dict[str, Any], roofs: Mapping[str, Any] | None, gpu: str | None) -> Limits:
+    if gpu:
+        return find_limits(roofs, named_card(gpu))
+    hardware = result["hardware"] if isinstance(result.get("hardware"), dict) else {}
+    stored = hardware.get("roofs") or result.get("roofs")
+    devices = {rank.device for rank in tally.ranks}
+    cards = {card_of(device) for device in devices}
+    card = cards.pop() if len(cards) == 1 else None
+    return find_limits(roofs or (stored if isinstance(stored, dict) else None), card)
+
+
+def _one_capture(tally: Tally) -> bool:
+    """Files that name no rank must at least have been recorded at the same time."""
+    ranks = [file["rank"] for file in tally.files if file["rank"] is not None]
+    together = not tally.windows or max(start for start, _ in tally.windows) <= min(end for _, end in tally.windows)
+    return together and len(set(ranks)) == len(ranks) and len({rank.device.name for rank in tally.ranks}) < 2
+
+
+def _describe(found: Located, tally: Tally, eager: Tally, limits: Limits) -> dict[str, Any]:
+    problems = tally.problems.measured
+    libraries, log_warnings = library_rows(found.logs, [tally, eager])
+    warnings = [*found.warnings, *tally.warnings, *log_warnings]
+    warnings += [w for w in eager.warnings if w["code"] in ("trace-cut-off", "unreadable-trace")]
+    related, trusted = _one_capture(tally), findings.idle_is_real(warnings)
+    # A rank that lost events would seem to compute less, or to wait less, than it did.
+    whole = trusted and not any(w["code"] == "trace-cut-off" for w in tally.warnings)
+    if len(tally.files) > 1 and not related:
+        message = (
+            f"these {len(tally.files)} traces are not the ranks of one capture, and their times are simply summed."
+        )
+        warnings.append(warning("unrelated-traces", message))
+    if (problems or eager.problems.measured) and not limits.source:
+        warnings.append(warning("unknown-card", "the card's limits are not known. Name it with --gpu NAME."))
+    if found.kind == "eager":
+        warnings.append(
+            warning("eager-trace", "this is the eager launch, which runs other kernels than the timed one.")
+        )
+    if found.kind == "rocprof":
+        warnings.append(
+            warning("includes-start-up", "rocprofv3 also records start-up, which counts as idle time here.")
+        )
+    data: dict[str, Any] = {
+        "format": FORMAT,
+        "files": tally.files,
+        "kind": found.kind,
+        "gpu": next((rank.device.name for rank in tally.ranks if rank.device.name), limits.card),
+        "timeline": tally.timeline.to_json(bool(tally.ranks), trusted),
+        "gaps": sorted(tally.gaps, key=lambda gap: -gap["duration_us"])[:GAPS_KEPT],
+        "ranks": tables.rank_rows(tally, trusted),
+        "straggler": tables.straggler(tally.ranks) if related and whole else None,
+        "categories": tables.category_rows(tally),
+        "kernels": tables.work_rows(tally, kernels=True),
+        "copies": tables.work_rows(tally, kernels=False),
+        "operators": tables.operator_rows(tally),
+        "cpu_operators": tables.cpu_operator_rows(tally),
+        "phases": {phase: summary for phase in PHASES if (summary := tables.phase_summary(tally, phase))},
+        "unphased_steps": tables.phase_summary(tally, UNPHASED),
+        "outside_steps_us": {
+            key: sum(time for cell, time in tally.times.items() if cell.phase == place) / 1000 if tally.steps else None
+            for key, place in (("between", BETWEEN), ("unplaced", NOWHERE))
+        },
+        "limits": asdict(limits),
+        "roofline": roofline(problems, limits),
+        "eager_roofline": roofline({p: m for p, m in eager.problems.measured.items() if p not in problems}, limits),
+        "libraries": libraries,
+        "warnings": warnings,
+    }
+    data["findings"] = findings.find(data, tally.graph_launches)
+    return data

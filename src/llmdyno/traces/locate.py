@@ -1,0 +1,157 @@
+"""From the paths that a user gives to the files to analyse."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from llmdyno.errors import InputError, suggest
+from llmdyno.files import open_untrusted, regular_files
+from llmdyno.results.store import RESULT, run_folders
+from llmdyno.traces.caveats import warning
+from llmdyno.traces.library_logs.parsing import holds_calls, looks_like_log
+from llmdyno.traces.reading import FORMATS_HINT, head_of, is_json, looks_like_trace
+
+KINDS = ("timed", "rocprof", "eager")  # of a run's traces, the most faithful first
+_LOGS = ("hipblaslt.log", "rocblas.log", "miopen.log")
+_TRACE_SUFFIXES = {".json", ".csv", ".db", ".sqlite", ".trace", ".gz"}
+# rocprofv3 can write one capture in several formats.
+_ROCPROF_ENDINGS = ("results.json", "results.db", "kernel_trace.csv")
+
+
+@dataclass
+class Located:
+    traces: list[Path] = field(default_factory=list)
+    eager: list[Path] = field(default_factory=list)  # of the same run, for their shapes
+    logs: list[tuple[str, Path]] = field(default_factory=list)  # with the name of the model or the file
+    kind: str | None = None
+    result: dict[str, Any] = field(default_factory=dict)
+    warnings: list[dict[str, str]] = field(default_factory=list)
+
+
+def _head(path: Path) -> bytes:
+    try:
+        return head_of(path)
+    except InputError:
+        return b""
+
+
+def is_trace_file(path: Path) -> bool:
+    return looks_like_trace(_head(path))
+
+
+def _is_log_file(path: Path) -> bool:
+    if looks_like_trace(head := head_of(path)):
+        return False
+    return looks_like_log(head, path) or (not is_json(head) and b"\0" not in head and holds_calls(path))
+
+
+def traces_in(folder: Path) -> list[Path]:
+    """A file that is named as a trace counts even when damaged, so that no rank goes missing in silence."""
+    found = [
+        path
+        for path in regular_files(folder)
+        if _TRACE_SUFFIXES & set(path.suffixes) and (".trace.json" in path.name or is_trace_file(path))
+    ]
+    # vLLM's API server writes a trace of its own, which never holds GPU work.
+    found = [path for path in found if ".async_llm." not in path.name] or found
+    captures: dict[str, Path] = {}
+    for path in found:
+        name = str(path).removesuffix(".gz")
+        ending = next((ending for ending in _ROCPROF_ENDINGS if name.endswith(ending)), "")
+        captures.setdefault(name.removesuffix(ending), path)
+    return list(captures.values())
+
+
+def read_result(run: Path) -> dict[str, Any]:
+    try:
+        with open_untrusted(run / RESULT) as file:
+            result = json.load(file)
+    except (OSError, ValueError, RecursionError):  # its traces are still worth reading
+        return {}
+    return result if isinstance(result, dict) else {}
+
+
+def traces_of_run(run: Path) -> dict[str, list[Path]]:
+    root = run / "traces"
+    if root.is_symlink():
+        return {}
+    found = traces_in(root)
+    kinds = {kind: [path for path in found if path.relative_to(root).parts[0] == kind] for kind in KINDS}
+    return {kind: paths for kind, paths in kinds.items() if paths} or ({"timed": found} if found else {})
+
+
+def _logs_of_run(run: Path) -> list[tuple[str, Path]]:
+    logs = [path for name in _LOGS if (path := run / name).is_file() and not path.is_symlink() and path.stat().st_size]
+    return [(str(read_result(run).get("model", run.name)), path) for path in logs]
+
+
+def _in_run(run: Path, kind: str | None) -> Located:
+    traces = traces_of_run(run)
+    if kind and kind not in traces:
+        hint = (
+            suggest(kind, traces)
+            or "Run it again with --profile full. library_logs in its result says why one is empty."
+        )
+        raise InputError(f"{run}: this run has no '{kind}' trace.", hint)
+    kind = kind or next(iter(traces), None)
+    eager = traces.get("eager", []) if kind != "eager" else []
+    found = Located(traces.get(kind or "", []), eager, _logs_of_run(run), kind, read_result(run))
+    if not (found.traces or found.logs):
+        raise InputError(f"{run}: this run has no trace.", "Run it again with --profile trace or --profile full.")
+    return found
+
+
+def _is_run(folder: Path) -> bool:
+    """One that was interrupted may have its traces and no result."""
+    return (folder / RESULT).exists() or any((folder / "traces" / kind).is_dir() for kind in KINDS)
+
+
+def _in_folder(folder: Path, kind: str | None, logs_only: bool) -> Located:
+    if _is_run(folder) and (traces_of_run(folder) or not traces_in(folder)):
+        return _in_run(folder, kind)
+    if folder.name == "traces" and _is_run(folder.parent):
+        return _in_run(folder.parent, kind)
+    runs = sorted(set(run_folders(folder)) - {folder}, key=lambda run: run.name)  # run ids sort by time
+    if runs and logs_only:
+        newest = {run.parent: own for run in runs if (own := _logs_of_run(run))}
+        return Located(logs=[log for own in newest.values() for log in own])
+    if run := next((run for run in reversed(runs) if traces_of_run(run)), None):
+        found = _in_run(run, kind)
+        if len(runs) > 1:
+            message = f"{folder} holds {len(runs)} runs. This is the newest with a trace: {run}."
+            found.warnings.append(warning("several-runs", message))
+        return found
+    texts = (path for path in regular_files(folder) if {".log", ".txt", ".yaml", ".err"} & set(path.suffixes))
+    logs = [path for path in texts if looks_like_log(_head(path))]
+    # The sorted log repeats the one beside it.
+    logs = [path for path in logs if not (path.name.startswith("sorted_") and path.with_name(path.name[7:]) in logs)]
+    return Located(traces_in(folder), logs=[(str(path.relative_to(folder)), path) for path in logs])
+
+
+def locate(paths: list[Path], kind: str | None = None, logs_only: bool = False) -> Located:
+    if kind and kind not in KINDS:
+        raise InputError(f"--kind: there is no '{kind}' trace.", suggest(kind, KINDS))
+    found = Located()
+    for path in dict.fromkeys(paths):
+        if path.is_dir():
+            part = _in_folder(path.resolve(), kind, logs_only)
+            if not (part.traces or part.logs):
+                raise InputError(
+                    f"{path}: this folder holds no {'library log' if logs_only else 'trace'}.", FORMATS_HINT
+                )
+        elif path.name == RESULT and path.exists() and not is_trace_file(path):
+            part = _in_run(path.parent, kind)
+        elif _is_log_file(path):
+            part = Located(logs=[(str(path), path)])
+        else:
+            part = Located([path])
+        found.traces += [] if logs_only else [trace for trace in part.traces if trace not in found.traces]
+        found.eager += [] if logs_only else part.eager
+        found.logs += part.logs
+        found.warnings += part.warnings
+        found.kind, found.result = found.kind or part.kind, found.result or part.result
+    if logs_only and not found.logs:
+        hint = "A run writes them on AMD GPUs with --profile full. library_logs in its result says why one is empty."
+        raise InputError(f"{paths[0]}: there is no hipBLASLt, rocBLAS or MIOpen log here.", hint)
+    return found

@@ -1,0 +1,131 @@
+"""Tell a trace by its content, whatever its name, and read it."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+from llmdyno.errors import InputError
+from llmdyno.traces import pytorch
+from llmdyno.traces.columns import Trace
+from llmdyno.traces.jsonstream import MAX_DEPTH, CutOff, JsonStream, Malformed
+from llmdyno.traces.rocprof_csv import has_kernel_header, read_csv
+from llmdyno.traces.source import CHUNK_BYTES, Source, open_file, too_large
+
+PYTORCH, ROCPROF_JSON, ROCPROF_CSV, ROCPD = "pytorch", "rocprofv3-json", "rocprofv3-csv", "rocpd"
+FORMATS_HINT = (
+    "Give a PyTorch trace (JSON, plain or gzip), rocprofv3's JSON, kernel_trace.csv or .db, "
+    "a hipBLASLt, rocBLAS or MIOpen log, a folder of these, or a run."
+)
+_SQLITE = b"SQLite format 3\0"
+_EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*(?=\[)')
+_KINETO = re.compile(rb'\s*\{\s*"(?:schemaVersion|deviceProperties)"')
+_JSON_SIGN = re.compile(
+    rb'(?<!\\)"(?:traceEvents|deviceProperties|rocprofiler-sdk-tool)"\s*:|\A\s*\[\s*\{[^\]]{0,2000}"ph"\s*:'
+)
+# zip, gzip inside gzip, zstd, xz, bzip2 and tar
+_ARCHIVE = re.compile(rb"PK\x03\x04|\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d|.{257}ustar", re.DOTALL)
+_RANK = re.compile(r"(?:rank|\bTP)[-_]?(\d{1,6})", re.IGNORECASE)
+
+
+def head_of(path: Path) -> bytes:
+    head = b""
+    with closing(Source(path).chunks()) as chunks:  # type: ignore[type-var]
+        while len(head) < CHUNK_BYTES and (chunk := next(chunks, b"")):
+            head += chunk
+    return head
+
+
+def is_json(head: bytes) -> bool:
+    return re.match(rb"\s*(?:\{|\[\s*[\[\]{]|\Z)", head) is not None
+
+
+def looks_like_trace(head: bytes) -> bool:
+    if head.startswith(_SQLITE):
+        return b"rocpd_" in head
+    return bool(_JSON_SIGN.search(head)) if is_json(head) else has_kernel_header(head)
+
+
+def read_trace(path: Path, chunk_bytes: int = CHUNK_BYTES) -> Trace:
+    head = head_of(path)
+    trace = Trace(path, format="")
+    if not head:
+        raise InputError(f"{path}: the file is empty, or its compression is damaged.", "Record or copy it again.")
+    if head.startswith(_SQLITE):
+        from llmdyno.traces.rocpd import read_rocpd
+
+        with open_file(path) as file:
+            if file.read(len(_SQLITE)) != _SQLITE:
+                raise InputError(f"{path}: a compressed database cannot be read in place.", "Unpack it with gunzip.")
+        trace.format = ROCPD
+        read_rocpd(trace)
+    elif is_json(head):
+        _read_json(JsonStream(Source(path, chunk_bytes)), trace)
+    elif has_kernel_header(head):
+        trace.format = ROCPROF_CSV
+        read_csv(trace)
+    elif re.search(rb"kernel_name|start_timestamp", head[:1000].lower()) and ".csv" in path.suffixes:
+        hint = "Give the kernel_trace.csv of 'rocprofv3 --kernel-trace'; the files beside it are read with it."
+        raise InputError(f"{path}: a kernel trace needs Kernel_Name, Start_Timestamp and End_Timestamp.", hint)
+    elif _ARCHIVE.match(head):
+        raise InputError(f"{path}: this is an archive, not a trace.", "Unpack it first. Only plain gzip is read.")
+    if not trace.format:
+        raise InputError(f"{path}: this is not a trace.", FORMATS_HINT)
+    if trace.rank is None and (named := _RANK.search(path.name)):
+        trace.rank = int(named[1])
+    return trace
+
+
+def _read_json(stream: JsonStream, trace: Trace) -> None:
+    try:
+        try:
+            _read_document(stream, trace)
+            trace.joined = stream.has_another()
+        except Malformed:
+            trace.repaired = True
+            # Users' own metadata is pasted in unchecked. It must not cost them the events.
+            if not trace.format and stream.seek(_EVENTS_KEY):
+                trace.format = PYTORCH
+                pytorch.read_events(stream, trace)
+            elif trace.format == ROCPROF_JSON:
+                trace.cut_off = True
+    except CutOff:
+        trace.cut_off = True
+        if not trace.format and (trace.devices or stream.source.damaged or _KINETO.match(head_of(trace.path))):
+            raise InputError(
+                f"{trace.path}: the file is cut off before its first event.", "Record or copy it again."
+            ) from None
+    except Malformed:
+        pass
+    except RecursionError:
+        raise too_large(
+            trace.path, f"the JSON near byte {stream.offset} is nested past the limit of {MAX_DEPTH} levels"
+        ) from None
+    trace.cut_off |= stream.finish().damaged
+    trace.repaired |= stream.repaired
+    trace.unreadable += stream.unreadable
+
+
+def _read_document(stream: JsonStream, trace: Trace) -> None:
+    if stream.peek() == b"[":  # the format also allows a bare list of events
+        trace.format = PYTORCH
+        try:
+            pytorch.read_events(stream, trace)
+        finally:
+            if not (trace.names or trace.work_names or trace.stack_events):
+                trace.format = ""
+        return
+    for key in stream.keys():  # noqa: SIM118
+        if key == "traceEvents" and stream.peek() == b"[":
+            trace.format = PYTORCH
+            pytorch.read_events(stream, trace)
+        elif key == "rocprofiler-sdk-tool" and stream.peek() == b"[":
+            from llmdyno.traces.rocprof_json import read_processes
+
+            trace.format = ROCPROF_JSON
+            read_processes(stream, trace)
+        elif key == "deviceProperties":
+            pytorch.read_devices(stream.value(), trace)
+        elif key == "distributedInfo":
+            pytorch.read_rank(stream.value(), trace)
+        else:
+            stream.skip()

@@ -1,0 +1,82 @@
+"""What `llmdyno.analyze` returns."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from llmdyno.traces.tally import Tally
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLES = (
+    *("kernels", "copies", "categories", "operators", "cpu_operators", "phases", "phase_kernels"),
+    *("roofline", "gaps", "ranks", "libraries", "findings"),
+)
+_KERNEL_COLUMNS = ("name", "short_name", "category", "count", "total_us")
+
+
+class _Table:
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, analysis: "Analysis | None", _owner: type) -> "pd.DataFrame":
+        if analysis is None:
+            raise AttributeError(self.name)
+        import pandas as pd
+
+        rows = analysis.rows(self.name)
+        return pd.DataFrame(rows) if rows or self.name != "kernels" else pd.DataFrame(columns=list(_KERNEL_COLUMNS))
+
+
+class Analysis:
+    """`timeline` and `warnings` are plain values, and each table is a pandas DataFrame."""
+
+    kernels = _Table()
+    copies = _Table()
+    categories = _Table()
+    operators = _Table()
+    cpu_operators = _Table()
+    phases = _Table()
+    phase_kernels = _Table()
+    roofline = _Table()
+    gaps = _Table()
+    ranks = _Table()
+    libraries = _Table()
+    findings = _Table()
+
+    def __init__(self, data: dict[str, Any], tally: Tally) -> None:
+        self._data = data
+        self.tally = tally
+
+    @property
+    def timeline(self) -> dict[str, Any]:
+        return self._data["timeline"]
+
+    @property
+    def warnings(self) -> list[dict[str, str]]:
+        return self._data["warnings"]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [Path(file["path"]) for file in self._data["files"]]
+
+    def to_json(self) -> dict[str, Any]:
+        """The object that `llmdyno analyze --json` prints."""
+        return self._data
+
+    def rows(self, table: str) -> list[dict[str, Any]]:
+        """One of TABLES, without pandas."""
+        phases = self._data["phases"].items()
+        if table == "phases":
+            return [
+                {"phase": name} | {k: v for k, v in phase.items() if not isinstance(v, list)} for name, phase in phases
+            ]
+        if table == "phase_kernels":
+            return [{"phase": name, **kernel} for name, phase in phases for kernel in phase["kernels"]]
+        return self._data[table]
+
+    def __repr__(self) -> str:
+        figures = (
+            f"{len(self._data['kernels'])} kernels, verdict {self.timeline['verdict']}, {len(self.warnings)} warnings"
+        )
+        return f"<Analysis: {figures}; tables: {', '.join(table for table in TABLES if self.rows(table))}>"

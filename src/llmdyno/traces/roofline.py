@@ -1,0 +1,94 @@
+"""Each GEMM and attention problem against the card's limits, and the time that reaching them would save."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from llmdyno.errors import InputError, suggest
+from llmdyno.hardware.cards import Card, all_cards, card_by_name, card_by_properties
+from llmdyno.traces.columns import Device
+from llmdyno.traces.costs import Problem
+from llmdyno.traces.names import short_name
+from llmdyno.traces.problem_times import Measured
+
+_TF32 = re.compile(r"tf32|tensorop_s|nvjet_(sm\d+_)?sss")
+
+
+@dataclass(frozen=True)
+class Limits:
+    card: str | None = None
+    source: str | None = None  # measured or nominal
+    bandwidth: float | None = None
+    flops: Mapping[str, float] = field(default_factory=dict)
+
+
+def card_of(device: Device) -> Card | None:
+    if device.name and (card := card_by_name(device.name)):
+        # A partition bears the whole card's name.
+        partition = device.compute_units and card.compute_units and device.compute_units < card.compute_units * 0.51
+        return None if partition and card.arch.startswith("gfx9") else card
+    targets = {card.arch for card in all_cards() if device.arch in (card.arch, re.sub(r"^(gfx.+).$", r"\1", card.arch))}
+    cards = (card_by_properties(arch, device.compute_units, device.memory_bytes) for arch in sorted(targets))
+    return next(filter(None, cards), None)
+
+
+def named_card(name: str) -> Card:
+    if not (card := card_by_name(name)):
+        raise InputError(f"--gpu: no card is known as '{name}'.", suggest(name, (card.name for card in all_cards())))
+    return card
+
+
+def _rate(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 1 <= value < 1e30 else None
+
+
+def find_limits(roofs: Mapping[str, Any] | None, card: Card | None) -> Limits:
+    """Measured roofs where they are given, else the card's nominal ones. The two are never mixed."""
+    if roofs:
+        given = roofs.get("flops")
+        flops = {str(t): r for t, value in given.items() if (r := _rate(value))} if isinstance(given, Mapping) else {}
+        if (bandwidth := _rate(roofs.get("bandwidth"))) or flops:
+            source = "nominal" if roofs.get("source") == "nominal" else "measured"
+            return Limits(card.name if card else None, source, bandwidth, flops)
+    return Limits(card.name, "nominal", card.bandwidth, dict(card.flops)) if card else Limits()
+
+
+def roofline(measured: Mapping[Problem, Measured], limits: Limits) -> list[dict[str, Any]]:
+    rows = [
+        _row(problem, times, limits) for problem, times in measured.items() if times.calls and times.kernels.total()
+    ]
+    return sorted(rows, key=lambda row: (-(row["saving_us"] or 0), -row["total_us"]))
+
+
+def _row(problem: Problem, measured: Measured, limits: Limits) -> dict[str, Any]:
+    kernel, seconds = measured.kernels.most_common(1)[0][0], measured.kernels.total() / 1e9
+    each, dtype = seconds / measured.calls, problem.dtype
+    peak = limits.flops.get(dtype)
+    if dtype == "fp32" and _TF32.search(kernel):
+        dtype, peak = "tf32", limits.flops.get("tf32") or limits.flops.get("bf16", 0) / 2
+    bound = share = saving = None
+    if peak and limits.bandwidth:
+        floor, bound = max((problem.flops / peak, "compute"), (problem.bytes / limits.bandwidth, "memory"))
+        share, saving = floor / each, round(max(0, each - floor) * measured.calls * 1e6, 3)
+    return {
+        "operator": problem.operator,
+        "category": problem.category,
+        "shape": problem.shape,
+        "dtype": dtype,
+        "phases": sorted(measured.phases),
+        "kernel": short_name(kernel),
+        "calls": measured.calls,
+        "total_us": measured.kernels.total() / 1000,
+        "mean_us": round(each * 1e6, 3),
+        "flops": problem.flops,
+        "bytes": problem.bytes,
+        "intensity": problem.flops / problem.bytes,
+        "flops_per_s": problem.flops / each,
+        "bytes_per_s": problem.bytes / each,
+        "bound": bound,
+        "share_of_limit": share,
+        "saving_us": saving,
+        "shapes_from": "eager launch" if measured.borrowed else "trace",
+        "note": problem.note,
+    }

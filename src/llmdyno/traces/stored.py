@@ -1,0 +1,32 @@
+"""A run's analysis, kept beside it so that reports need not read its traces again."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from llmdyno import __version__
+from llmdyno.files import open_untrusted, regular_files, short_hash, write_json
+from llmdyno.traces.api import FORMAT, analyze
+from llmdyno.traces.locate import read_result
+
+FILE_NAME = "analysis.json"
+_LONG_TABLES = ("operators", "cpu_operators", "libraries", "roofline", "eager_roofline")
+_ROWS_KEPT = 200
+
+
+def stored_analysis(run_dir: Path) -> dict[str, Any]:
+    """`analyze(run_dir).to_json()` with its long tables cut short. Raises InputError as `analyze` does."""
+    result, path = read_result(run_dir), run_dir / FILE_NAME
+    sizes = [(str(file.relative_to(run_dir)), file.stat().st_size) for file in regular_files(run_dir / "traces")]
+    stamp = short_hash(repr((__version__, FORMAT, result.get("roofs"), result.get("hardware"), sizes)), 16)
+    with suppress(OSError, ValueError, RecursionError), open_untrusted(path) as file:
+        kept = json.load(file)
+        # It outlives the traces, which are the first thing that `clean` removes.
+        if isinstance(kept, dict) and kept.get("format") == FORMAT and (kept.get("stamp") == stamp or not sizes):
+            return kept
+    data = analyze(run_dir).to_json()
+    data = data | {table: data[table][:_ROWS_KEPT] for table in _LONG_TABLES} | {"stamp": stamp}
+    with suppress(OSError):  # a read-only folder only loses the short cut
+        write_json(path, data)
+    return data

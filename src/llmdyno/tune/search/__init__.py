@@ -1,0 +1,1 @@
+"""The phase that searches the engine's settings."""
