@@ -10,7 +10,7 @@ from llmdyno.config import gpus, profiles, sweep_values
 from llmdyno.config.env import NAME
 from llmdyno.config.models import ENGINES
 from llmdyno.config.settings import RUNTIMES
-from llmdyno.orchestrator.slurm import CONTAINERS
+from llmdyno.execute.runtimes.slurm.slots import CONTAINERS
 from llmdyno.tune import space_file as tune_space
 from llmdyno.worker.load.target import ROUTES
 from llmdyno.worker.protocol import WORKLOADS

@@ -16,11 +16,11 @@ from llmdyno.execute.runtimes.slurm.allocation import given_gpus
 from llmdyno.execute.runtimes.slurm.containers import apptainer_arguments, enroot_config
 from llmdyno.execute.runtimes.slurm.images import batch_build, source_uri
 from llmdyno.execute.runtimes.slurm.request import resources
+from llmdyno.execute.runtimes.slurm.slots import read_gres, read_minutes
 from llmdyno.execute.sites.here import Here
 from llmdyno.hardware.discovery import discover
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.nvidia import nvidia_gpu
-from llmdyno.orchestrator.slurm import read_gres, read_minutes
 from llmdyno.plan.job import Job, Mount
 from llmdyno.worker.context import KnownFailure
 from tests.support.batches import codes, write

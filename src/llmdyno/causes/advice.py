@@ -10,6 +10,7 @@ from llmdyno.causes import signatures as words
 from llmdyno.causes.facts import UNKNOWN, JobFacts
 from llmdyno.causes.lines import Line, Voice
 from llmdyno.causes.signatures import pattern
+from llmdyno.config.runtimes import BARE_METAL
 from llmdyno.units import format_duration, format_gib
 
 DOWNLOAD_FAILED = "A download failed."
@@ -57,7 +58,7 @@ class _Case:
 
     @property
     def image(self) -> str:
-        return self.job.image if self.job.image and self.job.runtime != "local" else "the engine's build"
+        return self.job.image if self.job.image and self.job.runtime != BARE_METAL else "the engine's build"
 
     @property
     def sglang(self) -> bool:

@@ -9,6 +9,7 @@ from llmdyno.commands.run import run
 from llmdyno.commands.shell import shell
 from llmdyno.commands.workloads import ENTRY, WorkChoice
 from llmdyno.config.gpus import GpuEntry, normal_device
+from llmdyno.config.runtimes import DEFAULT_CONTAINER
 from llmdyno.config.workspace import DEFAULTS, Workspace
 from llmdyno.errors import InputError
 from llmdyno.plan.offline import Length
@@ -47,7 +48,7 @@ def dispatch(arguments: list[str]) -> None:
         raise InputError(f"--device: '{given.device}' is not a device.", "'llmdyno gpus' lists the devices.")
     gpus = [GpuEntry(given.device_name, device)]
     options = LaunchOptions(
-        runtime="docker", image=given.image_name, hf_cache_dir=given.hf_cache_dir, dry_run=given.dry_run
+        runtime=DEFAULT_CONTAINER, image=given.image_name, hf_cache_dir=given.hf_cache_dir, dry_run=given.dry_run
     )
     if given.script is None:
         sys.exit(shell(None, options, inner, gpus))

@@ -26,12 +26,12 @@ def command(
     """
     from llmdyno.commands.examine import doctor
     from llmdyno.config.models import ENGINES
-    from llmdyno.config.settings import RUNTIMES
+    from llmdyno.config.runtimes import RUNTIMES
     from llmdyno.plan.options import LaunchOptions
 
     options = LaunchOptions(
         gpus=tuple(gpu or ()),
-        runtime=choice(runtime, RUNTIMES, "--runtime"),
+        runtime=choice(runtime, tuple(RUNTIMES), "--runtime"),
         python=os.path.abspath(os.path.expanduser(python)) if python and "/" in python else python,
         engine=choice(engine, ENGINES, "--engine"),
         image=docker_image or None,

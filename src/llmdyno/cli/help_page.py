@@ -3,8 +3,12 @@
 from functools import partial
 from typing import Any
 
+from llmdyno.config.runtimes import RUNTIMES
+
 OWN = "Options"  # for the flags that no heading lists, and all those of a small command
 SMALL = 15
+_RUNTIME_FLAGS = {kind.title: " ".join(option.flag for option in kind.options) for kind in RUNTIMES.values()}
+_SHELL_LESS_FLAGS = " ".join(_RUNTIME_FLAGS[kind.title] for kind in RUNTIMES.values() if not kind.has_shell)
 HEADINGS = {
     "Work": "--duration --iterations --smoke --type --prompts --runner --builtin --script --repeat --profile",
     "Load": """--conc --concurrency --rate --seq-len --isl --osl --requests --requests-per-stream --warmup --burstiness
@@ -20,14 +24,14 @@ HEADINGS = {
         --speculation --kv-cache-dtype""",
     "Where it runs": "--gpu --gpu-count --runtime --python --docker-image --mount --run-as-root --hf-cache-dir",
     "Limits": "--timeout --stall-timeout --wait --require-idle --num-procs --memory-limit --force",
-    "Slurm": "--partition --gres --time-limit --container --sbatch-arg",
+    **_RUNTIME_FLAGS,
     "CI": "--summary --junit --artifacts",
     "General": "--label --dry-run --detach --yes --json --workspace --help",
 }
 # Flags that come with the shared set, and do nothing in that command.
 UNUSED = {
     "probe": "--arg --profile --revision --random-weights --trust-remote-code",
-    "shell": f"--repeat --profile --wait --require-idle --num-procs --detach {HEADINGS['Slurm']} {HEADINGS['CI']}",
+    "shell": f"--repeat --profile --wait --require-idle --num-procs --detach {_SHELL_LESS_FLAGS} {HEADINGS['CI']}",
 }
 _HEADING_OF = {flag: heading for heading, flags in HEADINGS.items() for flag in flags.split()}
 _EXCEPTIONS = {("sweep", "--precision"): "Choosing from a config"}

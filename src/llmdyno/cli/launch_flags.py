@@ -10,7 +10,8 @@ import typer
 
 from llmdyno.cli.options import YesFlag
 from llmdyno.cli.recipe_options import RecipesOption
-from llmdyno.cli.slurm_flags import slurm_flags
+from llmdyno.cli.runtime_flags import runtime_flags, runtime_help
+from llmdyno.config.runtimes import RUNTIMES, implied_runtime
 from llmdyno.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -98,14 +99,14 @@ def with_flags(name: str, parse: Callable[..., Any]) -> Callable[[Callable[..., 
 
 
 @with_flags("files", ci_files)
-@with_flags("slurm", slurm_flags)
+@with_flags("runtime_options", runtime_flags)
 def launch_options(
     *,
     gpu: Annotated[
         list[str] | None,
         flag("--gpu", "NAME", "A GPU's name, product, code name, target or index, or cpu. Repeatable."),
     ] = None,
-    runtime: Annotated[str | None, flag("--runtime", "NAME", "docker (the default), local or slurm.")] = None,
+    runtime: Annotated[str | None, flag("--runtime", "NAME", runtime_help())] = None,
     python: Annotated[str | None, flag("--python", "PATH", "The engine's Python; implies --runtime local.")] = None,
     engine: Annotated[str | None, flag("--engine", "NAME", "vllm (the default), sglang, atom or transformers.")] = None,
     docker_image: Annotated[
@@ -155,23 +156,20 @@ def launch_options(
     ] = False,
     dry_run: Annotated[bool, flag("--dry-run", None, "Show the plan, and run nothing.")] = False,
     detach: Annotated[bool, flag("--detach", None, "Run in the background.")] = False,
-    slurm: dict[str, Any],
+    runtime_options: dict[str, Any],
     files: dict[str, str | None],
     yes: YesFlag = False,
 ) -> "LaunchOptions":
     from llmdyno.config.models import ENGINES, split_arguments
-    from llmdyno.config.settings import RUNTIMES
     from llmdyno.plan.job import Limits
     from llmdyno.plan.options import PROFILES, LaunchOptions
     from llmdyno.plan.tuned import with_tuned
 
-    if slurm and (runtime := runtime or "slurm").lower() != "slurm":
-        raise InputError(f"Slurm's flags do not go with --runtime {runtime}.", "Leave out one or the other.")
     container = {"memory_limit": memory_limit, "run_as_root": run_as_root}
     options = LaunchOptions(
         gpus=tuple(gpu or ()),
-        runtime=choice(runtime, RUNTIMES, "--runtime"),
-        runtime_options={name: value for name, value in container.items() if value} | slurm,
+        runtime=choice(implied_runtime(runtime, runtime_options), tuple(RUNTIMES), "--runtime"),
+        runtime_options={name: value for name, value in container.items() if value} | runtime_options,
         python=os.path.abspath(os.path.expanduser(python)) if python and "/" in python else python,
         engine=choice(engine, ENGINES, "--engine"),
         image=docker_image or None,

@@ -14,6 +14,7 @@ from llmdyno.analysis.bisection import Boundary, State, find_boundary
 from llmdyno.analysis.comparison import Method, outputs_of
 from llmdyno.analysis.statistics import Comparison
 from llmdyno.commands.setups import Work, plan_setup, reasons
+from llmdyno.config.runtimes import DEFAULT_CONTAINER, RUNTIMES
 from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, InputError
 from llmdyno.execute.prepare import image_key
@@ -43,11 +44,11 @@ def read_images(path: Path) -> list[str]:
 def bisect(model: str, images: list[str], options: LaunchOptions, work: Work, method: Method, find: str) -> int:
     if len(images) < 2 or len(set(images)) < len(images):
         raise InputError("bisect needs two or more different images.", "List them from the oldest to the newest.")
-    if options.image or options.python or options.runtime == "local":
+    if options.image or options.python or not RUNTIMES[options.runtime or DEFAULT_CONTAINER].uses_images:
         raise InputError(
             "bisect runs the images that it is given.", "Leave out --docker-image, --python and --runtime."
         )
-    options = dataclasses.replace(options, runtime=options.runtime or "docker")
+    options = dataclasses.replace(options, runtime=options.runtime or DEFAULT_CONTAINER)
     facts = gather_facts([model], options)
     jobs, skipped = list[Job](), list[Skip]()
     for image in images:

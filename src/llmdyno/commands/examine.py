@@ -7,16 +7,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from llmdyno.config.models import ModelEntry
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.doctor.check import FAIL, OK, SKIP, WARN, Check
-from llmdyno.doctor.daemon import Daemon
 from llmdyno.doctor.devices import check_driver
-from llmdyno.doctor.disk import DOCKER_ROOT, check_disks
+from llmdyno.doctor.disk import check_disks
 from llmdyno.doctor.environment import check_hub_token, check_shell, check_token_file
-from llmdyno.doctor.hosts import check_hosts
-from llmdyno.doctor.preflight import check_jobs
-from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_OK, DynoError, HostError
-from llmdyno.execute.runtimes import Runtimes
-from llmdyno.execute.runtimes.docker_client import DockerConnection
+from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_OK, HostError
+from llmdyno.execute.preflight import check_jobs
+from llmdyno.execute.runtimes import Runtimes, plan_folders
 from llmdyno.orchestrator.facts import gather_facts, require_linux
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Skip
@@ -24,7 +22,7 @@ from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.setup import make_job, place
 from llmdyno.report.console import print_json, say
 
-_ORDER = ("config", "host", "driver", "nodes", "docker", "engine", "image", "apu", "disk", "tokens", "variables")
+_ORDER = ("config", "host", "driver", "nodes", *RUNTIMES, "engine", "image", "apu", "disk", "tokens", "variables")
 _STYLES = {OK: None, SKIP: "dim", WARN: "yellow", FAIL: "bold red"}
 
 
@@ -51,25 +49,36 @@ def examine(options: LaunchOptions) -> list[Check]:
     except HostError:  # there is no GPU, and the rest is still worth checking
         facts, wanted = gather_facts([], replace(options, gpus=("cpu",))), True
     jobs = _jobs(facts, options)
-    checks = [*_check_config(facts), *check_hosts(facts, jobs, thorough=True)]
-    on_cluster = (options.runtime or facts.workspace.settings.runtime) == "slurm"
-    if not (on_cluster or all(slot.gpu.host for slot in facts.slots)):
+    runtimes = Runtimes(plan_folders(facts))
+    checks = list(_check_config(facts))
+    if _has_cards_here(facts, options):
         checks += check_driver(facts.machines[None], wanted)
-    workspace, connection, daemon = facts.workspace, DockerConnection(), None
+    checks += check_jobs(facts, jobs, runtimes, thorough=True)
+    checks += check_disks(_folders(facts, jobs, runtimes))
+    checks += [*check_token_file(facts), check_hub_token(facts), *check_shell(os.environ)]
+    return sorted(checks, key=_position)
+
+
+def _position(check: Check) -> int:
+    topic = check.name.partition("-")[0]
+    return _ORDER.index(topic) if topic in _ORDER else len(_ORDER)
+
+
+def _has_cards_here(facts: Facts, options: LaunchOptions) -> bool:
+    runtime = options.runtime or facts.workspace.settings.runtime
+    if runtime and RUNTIMES[runtime].brings_gpus:
+        return False
+    return not all(slot.gpu.host for slot in facts.slots)
+
+
+def _folders(facts: Facts, jobs: list[Job], runtimes: Runtimes) -> dict[str, Path]:
+    workspace = facts.workspace
     folders = {"the logs": workspace.logs, "the cache": workspace.cache}
     if not facts.hub_dir.is_relative_to(workspace.cache):
         folders["the weights"] = facts.hub_dir
-    if any(job.runtime == "docker" and not job.gpu.host for job in jobs):
-        try:
-            connection.require()
-            daemon = Daemon.ask(connection)
-        except DynoError as error:
-            checks.append(Check("docker", FAIL, facts.vault.redactor().text(error.message), error.hint))
-    if daemon and not daemon.desktop and os.path.isdir(root := str(daemon.info.get("DockerRootDir"))):
-        folders[DOCKER_ROOT] = Path(root)
-    checks += [*check_jobs(facts, jobs, connection, daemon), *_check_engines(facts, jobs), *check_disks(folders)]
-    checks += [*check_token_file(facts), check_hub_token(facts), *check_shell(os.environ)]
-    return sorted(checks, key=lambda check: _ORDER.index(check.name.partition("-")[0]))
+    for name in dict.fromkeys(job.runtime for job in jobs if not job.gpu.host):
+        folders |= runtimes.on(name, None).own_folders()
+    return folders
 
 
 def _jobs(facts: Facts, options: LaunchOptions) -> list[Job]:
@@ -99,15 +108,3 @@ def _check_config(facts: Facts) -> Iterator[Check]:
             yield Check("nodes", FAIL, slot.missing, fix, slot.gpu.name)
     if all(slot.entry.disabled for slot in facts.slots):
         yield Check("config", FAIL, "Every GPU is disabled.", "Enable one in .config/gpus.yaml, or use --gpu cpu.")
-
-
-def _check_engines(facts: Facts, jobs: list[Job]) -> Iterator[Check]:
-    workspace = facts.workspace
-    folders = {"workspace": workspace.root, "config": workspace.config, "cache": workspace.cache, "hub": facts.hub_dir}
-    runtimes = Runtimes({name: str(path) for name, path in folders.items()})
-    for job in {(job.engine, job.python): job for job in jobs if job.runtime != "docker" and not job.gpu.host}.values():
-        try:
-            runtimes.of(job).check(job)
-            yield Check("engine", OK, f"{job.engine} can start under the {job.runtime} runtime")
-        except DynoError as error:
-            yield Check("engine", FAIL, error.message, error.hint)

@@ -6,6 +6,7 @@ from llmdyno.commands.install import install
 from llmdyno.commands.run import run
 from llmdyno.commands.workloads import WorkChoice
 from llmdyno.config.env import Value
+from llmdyno.config.runtimes import BARE_METAL, DEFAULT_CONTAINER
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import HostError
 from llmdyno.execute.runtimes.docker_client import DockerConnection
@@ -38,9 +39,11 @@ def quickstart(cpu: bool, yes: bool) -> int:
     why = "--cpu was given" if cpu else "no GPU was found" if not gpus else None if inside else _why_no_docker()
     if why is None:
         say(f"Profiling {MODEL} on {gpus[0].gpu.name}, with vLLM {'in this container' if inside else 'in Docker'}.")
-        options = replace(options, gpus=(gpus[0].gpu.folder,), engine="vllm", runtime="local" if inside else "docker")
+        options = replace(
+            options, gpus=(gpus[0].gpu.folder,), engine="vllm", runtime=BARE_METAL if inside else DEFAULT_CONTAINER
+        )
     else:
         say(f"Profiling {MODEL} on the CPU, with transformers, because {why[0].lower()}{why[1:]}.")
         python = install(workspace, "transformers", "cpu")
-        options = replace(options, gpus=("cpu",), engine="transformers", runtime="local", python=str(python))
+        options = replace(options, gpus=("cpu",), engine="transformers", runtime=BARE_METAL, python=str(python))
     return run([MODEL], options, Length(duration_s=DURATION_S), WorkChoice())

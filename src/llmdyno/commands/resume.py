@@ -9,7 +9,7 @@ import msgspec
 
 from llmdyno.commands.status import open_batches
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import DynoError, HostError, InputError, Unreachable
+from llmdyno.errors import DynoError, InputError, Unreachable
 from llmdyno.execute.batch import STOP, Batch, batch_ids
 from llmdyno.execute.prepare import image_key
 from llmdyno.execute.sites.machines import Machines
@@ -64,16 +64,10 @@ def _latest_to_resume(workspace: Workspace) -> str:
 def _restore_images(session: Session) -> None:
     """An image that the batch pinned may have been pruned since, and its tag may now be another build's."""
     batch = session.batch
-    for key, job in {image_key(job): job for job in batch.unfinished() if job.runtime == "docker"}.items():
-        runtime, pinned = session.runtimes.of(job), batch.images.get(key)
-        with suppress(Unreachable):
-            if not pinned or runtime.prepare(msgspec.structs.replace(job, image=pinned["id"]), None):
-                continue
-            gone = f"The build of {job.image} that batch {batch.id} began with is gone ({pinned['digest']})."
-            if "@" not in pinned["digest"]:
-                raise HostError(gone, "Load it again, or start a new batch.")
-            say(f"{gone} Pulling it again.")
-            runtime.prepare(msgspec.structs.replace(job, image=pinned["digest"]), lambda _: None)
+    for key, job in {image_key(job): job for job in batch.unfinished()}.items():
+        if key in batch.images:
+            with suppress(Unreachable):
+                session.runtimes.of(job).restore_image(job, batch.images[key], batch.id, say)
 
 
 def resume(name: str | None, in_background: bool, ci_files: dict[str, str | None]) -> int:

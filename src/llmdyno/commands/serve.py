@@ -11,6 +11,7 @@ import msgspec
 
 from llmdyno.commands.serve_choice import Chooser
 from llmdyno.config.env import Value
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.workspace import Workspace
 from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, notice
@@ -148,7 +149,7 @@ def _endpoint(facts: Facts, job: Job, request: ServeRequest) -> Job:
     if ours := next(filter(None, (_OUR_FLAGS.get(flag_name(word, {}) or "") for word in job.args)), None):
         raise InputError("The engine's arguments must not say where it listens.", f"Use serve's own {ours}.")
     job = _without_own_guard(facts, job)
-    if job.engine != "vllm" and job.runtime != "docker":
+    if job.engine != "vllm" and not RUNTIMES[job.runtime].hides_engine_port:
         message = f"Outside a container, {job.engine}'s own port would be open to this machine's users without the key."
         raise InputError(message, "Use --runtime docker, or --engine vllm.")
     try:

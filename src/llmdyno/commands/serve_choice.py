@@ -7,12 +7,11 @@ import msgspec
 from llmdyno.config.env import Value
 from llmdyno.config.models import ModelEntry
 from llmdyno.errors import HostError
-from llmdyno.execute.runtimes import Runtimes
+from llmdyno.execute.runtimes import Runtimes, plan_folders
 from llmdyno.files import safe_name
 from llmdyno.fit.advice import TP_SIZES
 from llmdyno.hardware.inventory import Slot
 from llmdyno.orchestrator.fit_jobs import Fitter
-from llmdyno.orchestrator.start import plan_folders
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.job_fit import effective_settings
 from llmdyno.plan.job_recipe import with_notes, with_setting

@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from llmdyno.config.runtimes import DEFAULT_CONTAINER
 from llmdyno.errors import InputError, notice
 from llmdyno.execute.runtimes.container_view import ContainerView, refuse_private
 from llmdyno.execute.runtimes.docker import SHM_BYTES
@@ -27,7 +28,7 @@ _SOCKET, _PORT, _ENGINE_PORT = "/tmp/engine.sock", 8000, 8001
 
 
 def print_setup(facts: Facts, job: Job, form: str, key_file: Path | None, key: str) -> None:
-    if job.runtime != "docker" or job.gpu.host:
+    if job.runtime != DEFAULT_CONTAINER or job.gpu.host:
         raise InputError("--print describes a Docker container on this machine.", "Run it on the GPU's own machine.")
     if job.tuned_files:
         hint = "Serve it without --print, or leave --tuned out."

@@ -1,8 +1,6 @@
 """`shell`: a job's container, with its devices, mounts and variables, and a shell in place of the job."""
 
 import json
-import subprocess
-import sys
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -11,12 +9,11 @@ import msgspec
 from llmdyno.commands.workloads import WorkChoice, builtin_workload
 from llmdyno.config.gpus import GpuEntry
 from llmdyno.config.models import ModelEntry
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.errors import HostError, InputError
 from llmdyno.execute.launch_events import describe_holder
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.runtimes.base import Launch, Runtime
-from llmdyno.execute.runtimes.docker import DockerRuntime
-from llmdyno.execute.runtimes.local import LocalRuntime
 from llmdyno.orchestrator.facts import gather_facts, look_up_weights
 from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.facts import Facts
@@ -63,6 +60,9 @@ def shell(name: str | None, options: LaunchOptions, command: list[str], gpus: li
     plan = make_plan("shell", facts, [job], [], options)
     if options.dry_run:
         return start(facts, plan, options)
+    if not RUNTIMES[job.runtime].has_shell:
+        others = " or ".join(kind.name for kind in RUNTIMES.values() if kind.has_shell)
+        raise InputError(f"The {job.runtime} runtime has no shell.", f"Use --runtime {others}.")
     runtime = Runtimes(plan.folders).of(job)
     runtime.check(msgspec.structs.replace(job, engine="script"))
     errors = console(stderr=True)
@@ -76,15 +76,7 @@ def shell(name: str | None, options: LaunchOptions, command: list[str], gpus: li
     with ExitStack() as cleanup:
         _hold_cards(runtime, launch, cleanup)
         cleanup.callback(runtime.remove, handle)
-        if isinstance(runtime, LocalRuntime):
-            worker, env = runtime.stage(launch, handle)
-            return subprocess.call([*worker, "shell", *command], env=env)
-        if not isinstance(runtime, DockerRuntime):
-            raise InputError(f"The {job.runtime} runtime has no shell.", "Use --runtime docker or local.")
-        runtime.create(
-            launch, handle, ["shell", *command], stdin_open=True, tty=sys.stdin.isatty() and sys.stdout.isatty()
-        )
-        return runtime.attach(handle)
+        return runtime.shell(launch, handle, command)
 
 
 def _hold_cards(runtime: Runtime, launch: Launch, cleanup: ExitStack) -> None:

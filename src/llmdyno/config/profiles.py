@@ -9,6 +9,7 @@ import yaml
 
 from llmdyno.config.env import Env, read_env
 from llmdyno.config.models import ENGINES, read_arguments
+from llmdyno.config.runtimes import BARE_METAL
 from llmdyno.config.yamlfile import Node, load_yaml
 from llmdyno.errors import InputError, suggest
 from llmdyno.files import write_atomically
@@ -49,8 +50,8 @@ def load_profile(path: Path) -> TunedProfile:
     texts["engine"] = texts["engine"].lower()
     if texts["engine"] not in ENGINES:
         raise entries["engine"].error(f"'{texts['engine']}' is not an engine.", suggest(texts["engine"], ENGINES))
-    if texts.get("runtime", "local") != "local":
-        raise entries["runtime"].error("'runtime' can only be local.", "Leave it out for a container.")
+    if texts.get("runtime", BARE_METAL) != BARE_METAL:
+        raise entries["runtime"].error(f"'runtime' can only be {BARE_METAL}.", "Leave it out for a container.")
     return TunedProfile(
         **texts,
         tp=entries["tp"].integer("tp", 1) if "tp" in entries else 1,

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno.config.models import ENGINES
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.yamlfile import load_yaml
 from llmdyno.errors import suggest
 
-RUNTIMES = ("docker", "local", "slurm")
-_CHOICES = {"runtime": RUNTIMES, "engine": ENGINES}
+_CHOICES = {"runtime": tuple(RUNTIMES), "engine": ENGINES}
 
 
 @dataclass(frozen=True)

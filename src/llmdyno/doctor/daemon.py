@@ -5,14 +5,11 @@ import shutil
 import stat
 import struct
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from llmdyno.doctor.check import FAIL, OK, WARN, Check
-from llmdyno.errors import DynoError, Unreachable
-from llmdyno.execute.runtimes.docker_client import DockerConnection
 from llmdyno.hardware.gpu import Gpu, read_value, under
 
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
@@ -24,11 +21,6 @@ class Daemon:
 
     info: Mapping[str, Any]
     version: Mapping[str, Any]
-
-    @classmethod
-    def ask(cls, connection: DockerConnection) -> "Daemon":
-        with connection.api() as api:
-            return cls(api.info(), api.version())
 
     @property
     def podman(self) -> bool:
@@ -110,11 +102,4 @@ def _nvidia_problem(daemon: Daemon, root: Path, gpu: Gpu) -> tuple[str, str, str
     if not (daemon.podman or daemon.desktop or cdi or hook):
         fix = "Install nvidia-container-toolkit, run `sudo nvidia-ctk runtime configure`, and restart Docker."
         return WARN, "The NVIDIA Container Toolkit was not found, and Docker needs it to pass a GPU.", fix
-    return None
-
-
-def image_env(connection: DockerConnection, name: str) -> dict[str, str] | None:
-    with suppress(DynoError, Unreachable), connection.api() as api:
-        lines = (api.inspect_image(name).get("Config") or {}).get("Env") or []
-        return dict(line.partition("=")[::2] for line in lines)
     return None

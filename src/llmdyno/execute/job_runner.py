@@ -269,7 +269,7 @@ class JobRunner:
         if handle is None:
             return
         ended_well = record["status"] == "ok" and record.get("exit_code") is not None
-        if ended_well and self.job.runtime == "docker" and not self.job.gpu.host:
+        if ended_well and self.runtime.removes_in_background:
             self.shared.chores.later(partial(self._remove, handle))
         else:
             self._remove(handle)

@@ -9,9 +9,12 @@ from pathlib import Path
 from llmdyno.config.env import Env, load_forwarded_names, load_tokens
 from llmdyno.config.gpus import GpuEntry, load_gpus
 from llmdyno.config.models import ModelEntry, load_models
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.workspace import Workspace
 from llmdyno.config.yamlfile import find_yaml
 from llmdyno.errors import HostError, InputError, notice, suggest
+from llmdyno.execute.runtimes import runtime_class
+from llmdyno.execute.runtimes.base import SlotRequest
 from llmdyno.execute.sites.machines import Machines
 from llmdyno.files import short_hash
 from llmdyno.hardware.cards import all_cards, card_by_name, cards_of_family
@@ -102,10 +105,18 @@ def gather_facts(names: list[str], options: LaunchOptions, gpus: list[GpuEntry] 
     listed = load_models(workspace.yaml_file("models"))
     models = tuned_models(choose_models(listed, names or ([options.tuned.model] if options.tuned else [])), options)
     known = {(model.name, model.ordinal): model for model in (*listed, *models)}
-    if gpus is None and (options.runtime or workspace.settings.runtime) == "slurm":
-        from llmdyno.orchestrator.slurm import cluster_slots
-
-        slots, warnings = cluster_slots(workspace, options, [name for name, _ in known])
+    runtime = options.runtime or workspace.settings.runtime
+    if gpus is None and runtime and RUNTIMES[runtime].brings_gpus:
+        request = SlotRequest(
+            workspace=workspace,
+            models=[name for name, _ in known],
+            gpus=options.gpus,
+            options=options.runtime_options,
+            image=options.image,
+            python=options.python,
+            require_idle=options.limits.require_idle,
+        )
+        slots, warnings = runtime_class(runtime).slots(request)
     elif gpus is None:
         slots, warnings = configured_slots(workspace, machines, [name for name, _ in known], options.gpus)
     else:

@@ -1,6 +1,5 @@
 """Applies recipes and estimates to planned jobs, and takes out those that surely cannot run."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -8,11 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from llmdyno.config.recipes import Recipe
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.doctor.check import FAIL
-from llmdyno.doctor.daemon import image_env
 from llmdyno.doctor.targets import OVERRIDE, check_image
 from llmdyno.errors import DynoError, HostError, notice
-from llmdyno.execute.runtimes.docker_client import DockerConnection
+from llmdyno.execute.runtimes import Runtimes, plan_folders
 from llmdyno.fit.estimate import Device
 from llmdyno.fit.model import Model, describe
 from llmdyno.hub.metadata import read_model
@@ -45,7 +44,7 @@ class Fitter:
         self.facts, self.options, self.choices = facts, options, choices
         self._models: dict[tuple[str, str | None], Model | None] = {}
         self._recipes: dict[str, Recipe | None] = {}
-        self._images: dict[tuple[str | None, str], dict[str, str] | None] = {}
+        self._runtimes = Runtimes(plan_folders(facts))
 
     def read_ahead(self, jobs: list[Job]) -> None:
         distinct = {(job.weights.name, job.weights.revision): job.weights for job in jobs if job.weights}
@@ -109,19 +108,15 @@ class Fitter:
 
     def _image_lacks(self, job: Job) -> str | None:
         """A user who sets an override has seen the image's targets already, and gets a warning before the batch."""
-        if job.gpu.vendor != "amd" or job.runtime != "docker" or not job.image or OVERRIDE in job.env:
+        if job.gpu.vendor != "amd" or not RUNTIMES[job.runtime].inspects_images or not job.image or OVERRIDE in job.env:
             return None
-        if (key := (job.gpu.host, job.image)) not in self._images:
-            # A plan needs no Docker, so it does not wait on a DOCKER_HOST far away.
-            far = not job.gpu.host and not os.environ.get("DOCKER_HOST", "unix:").startswith("unix:")
-            self._images[key] = None if far else image_env(DockerConnection(job.gpu.host), job.image)
-        check = check_image(job.image, self._images[key], job.gpu, job.env)
+        check = check_image(job.image, self._runtimes.of(job).image_variables(job.image), job.gpu, job.env)
         return f"{check.detail} {check.fix}".rstrip(".") if check.status == FAIL else None
 
 
 def _class_lacking(job: Job, model: Model) -> str | None:
     """A mount may bring another vLLM or a plugin, and some flags another class."""
     own_code = job.mounts or {"model_impl", "hf_overrides", "hf_config_path"} & effective_settings(job).keys()
-    if job.engine != "vllm" or job.runtime != "docker" or own_code:
+    if job.engine != "vllm" or not RUNTIMES[job.runtime].inspects_images or own_code:
         return None
     return lacking_architecture(job.image, model.architectures)

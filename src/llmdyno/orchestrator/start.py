@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.errors import EXIT_INTERRUPTED, EXIT_OK, HostError, notice
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.prepare import image_key
-from llmdyno.execute.runtimes import Runtimes
+from llmdyno.execute.runtimes import Runtimes, plan_folders
 from llmdyno.files import free_bytes
 from llmdyno.orchestrator import kept_secrets
 from llmdyno.orchestrator.card_limits import with_roofs
@@ -47,12 +48,6 @@ def make_plan(
         folders=plan_folders(facts),
         state={"ci_files": options.ci_files, **state},
     )
-
-
-def plan_folders(facts: Facts) -> dict[str, str]:
-    workspace = facts.workspace
-    folders = {"workspace": workspace.root, "config": workspace.config, "cache": workspace.cache, "hub": facts.hub_dir}
-    return {name: str(path) for name, path in folders.items()}
 
 
 def start(facts: Facts, plan: Plan, options: LaunchOptions) -> int:
@@ -92,13 +87,13 @@ def confirm(question: str, default: bool) -> bool:
 
 def _check_host(facts: Facts, plan: Plan, runtimes: Runtimes) -> list[Job]:
     """Gives a job for each image that must be pulled."""
-    from llmdyno.doctor.preflight import check_before_batch
+    from llmdyno.execute.preflight import check_before_batch
 
     runnable = [job for job in plan.jobs if not job.failure]
     for job in {(image_key(job), job.engine, job.mounts): job for job in runnable}.values():
         runtimes.of(job).check(job)
-    plan.warnings.extend(check_before_batch(facts, runnable) if runnable else [])
-    local = {image_key(job): job for job in runnable if job.runtime == "docker" and not job.gpu.host}
+    plan.warnings.extend(check_before_batch(facts, runnable, runtimes) if runnable else [])
+    local = {image_key(job): job for job in runnable if RUNTIMES[job.runtime].inspects_images and not job.gpu.host}
     return [job for job in local.values() if runtimes.of(job).prepare(job, None) is None]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from llmdyno.causes.diagnose import JobFacts, diagnose
 from llmdyno.config.env import Env, Value
 from llmdyno.config.models import ModelEntry
+from llmdyno.config.runtimes import RUNTIMES, usual_runtime
 from llmdyno.errors import InputError, notice
 from llmdyno.files import safe_name
 from llmdyno.hardware.inventory import Slot
@@ -86,14 +87,15 @@ def make_job(
     """A job with no points yet. `settings` are the neutral ones that the command itself asks for."""
     slot, machine_settings = slots[0], facts.workspace.settings
     engine = "script" if task == "script" else options.engine or model.engine or machine_settings.engine or "vllm"
-    runtime = options.runtime or machine_settings.runtime or _usual_runtime(facts, slot, options)
+    usual = usual_runtime(facts.in_engine_container, bool(options.python), bool(slot.gpu.host))
+    runtime = options.runtime or machine_settings.runtime or usual
     image = (
         options.image or model.image or slot.entry.image or machine_settings.image or default_image(engine, slot.gpu)
     )
-    bare_metal = runtime == "local" or slot.runtime_options.get("container") == "none"
+    bare_metal = not RUNTIMES[runtime].runs_in_image(slot.runtime_options)
     if image is None and not bare_metal:
         return Skip(slot.gpu.name, model.name, f"{engine} has no default image for this card; name one: --docker-image")
-    if options.mounts and runtime == "local":
+    if options.mounts and not RUNTIMES[runtime].takes_mounts:
         raise InputError("--mount needs a container.", "On bare metal, set PYTHONPATH or LD_LIBRARY_PATH with --env.")
     key = weights_key(model, options)
     weights = facts.weights.get(key)
@@ -144,10 +146,6 @@ def make_job(
         if slot.gpu.pool
         else {"host": machine.name, "kernel": machine.kernel, "driver": machine.drivers[slot.gpu.vendor]},
     )
-
-
-def _usual_runtime(facts: Facts, slot: Slot, options: LaunchOptions) -> str:
-    return "local" if (facts.in_engine_container or options.python) and not slot.gpu.host else "docker"
 
 
 def _settings(env: Env, model: ModelEntry, options: LaunchOptions) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from llmdyno.config.models import ModelEntry
 from llmdyno.config.profiles import find_profile
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, notice
 from llmdyno.hardware.inventory import Slot
@@ -22,7 +23,8 @@ def with_tuned(options: LaunchOptions, name: str | None) -> LaunchOptions:
     profile = find_profile(name, Workspace.find().batches)
     if options.engine not in (None, profile.engine):
         raise InputError(f"--tuned: the profile is for {profile.engine}, not {options.engine}.", "Leave out --engine.")
-    own_place = not (options.runtime == "docker" or options.image or options.python)
+    needs_image = options.runtime and RUNTIMES[options.runtime].always_uses_image
+    own_place = not (needs_image or options.image or options.python)
     return replace(
         options,
         tuned=profile,

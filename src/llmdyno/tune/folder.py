@@ -13,6 +13,7 @@ import msgspec
 from llmdyno import __version__
 from llmdyno.config.env import Value
 from llmdyno.config.profiles import TunedProfile, write_profile
+from llmdyno.config.runtimes import BARE_METAL
 from llmdyno.execute.batch import Batch
 from llmdyno.files import open_untrusted, write_json
 from llmdyno.plan.job import Job
@@ -72,8 +73,8 @@ def write_setup(path: Path, job: Job, variables: Collection[str], proof: str) ->
         gpu="cpu" if job.gpu.vendor == "cpu" else job.gpu.product or job.gpu.name,
         arch=job.gpu.arch,
         image=job.image,
-        python=job.python if job.runtime == "local" else None,
-        runtime="local" if job.runtime == "local" else None,
+        python=job.python if job.runtime == BARE_METAL else None,
+        runtime=BARE_METAL if job.runtime == BARE_METAL else None,
         mounts=", ".join(f"{mount.source}:{mount.target}" for mount in job.mounts),
         revision=job.revision,
         proof=proof,

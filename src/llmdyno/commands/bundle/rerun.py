@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from llmdyno.config.prompts import PICTURE_ENDINGS
+from llmdyno.config.runtimes import BARE_METAL
 from llmdyno.config.workspace import DEFAULTS
 from llmdyno.errors import InputError
 from llmdyno.execute.batch import Batch
@@ -105,7 +106,7 @@ def _machine_flags(result: dict[str, Any], setup: dict[str, Any], job: Job | Non
     digest, options = str(setup.get("image_digest")), job.runtime_options if job else {}
     values = {
         "--gpu": "cpu" if gpus[0].get("vendor") == "cpu" else None,
-        "--runtime": "local" if setup.get("runtime") == "local" else None,
+        "--runtime": BARE_METAL if setup.get("runtime") == BARE_METAL else None,
         # An image that was built by hand has no digest that a registry knows.
         "--docker-image": digest if "@" in digest else setup.get("image"),
         "--profile": setup.get("profile"),

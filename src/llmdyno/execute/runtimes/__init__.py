@@ -4,12 +4,24 @@ import threading
 from importlib import import_module
 from pathlib import Path
 
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.execute.runtimes.base import Runtime
 from llmdyno.execute.sites.base import Site
 from llmdyno.execute.sites.here import Here
+from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
 
-RUNTIMES = {"docker": "docker.DockerRuntime", "local": "local.LocalRuntime", "slurm": "slurm.SlurmRuntime"}
+
+def runtime_class(name: str) -> type[Runtime]:
+    module, _, class_name = RUNTIMES[name].class_path.partition(":")
+    return getattr(import_module(module), class_name)
+
+
+def plan_folders(facts: Facts) -> dict[str, str]:
+    """The folders that runtimes work in, as a plan stores them."""
+    workspace = facts.workspace
+    folders = {"workspace": workspace.root, "config": workspace.config, "cache": workspace.cache, "hub": facts.hub_dir}
+    return {name: str(path) for name, path in folders.items()}
 
 
 class Runtimes:
@@ -34,9 +46,11 @@ class Runtimes:
         return SshSite(host, self.folders["cache"], vet=lambda path: refuse_private(path, self.folders))
 
     def of(self, job: Job) -> Runtime:
+        return self.on(job.runtime, job.gpu.host)
+
+    def on(self, name: str, host: str | None) -> Runtime:
         with self._lock:
-            if (key := (job.runtime, job.gpu.host)) not in self._made:
-                module, _, name = RUNTIMES[job.runtime].partition(".")
-                kind = getattr(import_module(f"{__name__}.{module}"), name)
-                self._made[key] = kind(self.site(job.gpu.host), self.folders)
+            key = name, host
+            if key not in self._made:
+                self._made[key] = runtime_class(name)(self.site(host), self.folders)
             return self._made[key]

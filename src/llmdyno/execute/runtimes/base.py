@@ -2,13 +2,20 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from llmdyno.config.workspace import Workspace
+from llmdyno.doctor.check import FAIL, OK, Check
+from llmdyno.doctor.environment import check_job_variables
+from llmdyno.errors import DynoError
 from llmdyno.execute.sites.base import Site
-from llmdyno.plan.job import Job
+from llmdyno.hardware.gpu import Gpu
+from llmdyno.hardware.inventory import Slot
+from llmdyno.plan.facts import Facts
+from llmdyno.plan.job import Job, Notice
 from llmdyno.worker import protocol
 
 # JSON, journalled before the start. With it, any process can find the launch again.
@@ -47,20 +54,81 @@ class Ending:
         return cls({"ended": ended, "code": code, "unrecorded": True}, output)
 
 
+@dataclass(frozen=True)
+class SlotRequest:
+    """What the command line says of the GPUs that are wanted. The workspace's settings fill in the rest."""
+
+    workspace: Workspace
+    models: list[str] = field(default_factory=list)  # the names that gpus.yaml may mention
+    gpus: tuple[str, ...] = ()  # as given to --gpu
+    options: dict[str, Any] = field(default_factory=dict)  # the runtime's own flags, by their keys
+    image: str | None = None
+    python: str | None = None
+    require_idle: bool = False
+
+
+def cards_of(jobs: Sequence[Job]) -> list[Gpu]:
+    cards = {gpu for job in jobs for gpu in job.gpus}
+    return sorted(cards, key=lambda gpu: (gpu.name, gpu.key))
+
+
 class Runtime(ABC):
-    """Any method may raise Unreachable, which says nothing about the launch."""
+    """Any method may raise Unreachable, which says nothing about the launch. Its traits are in config/runtimes.py."""
 
     def __init__(self, site: Site, folders: dict[str, Path]) -> None:
         self.site = site
         self.folders = folders
 
+    @classmethod
+    def slots(cls, request: SlotRequest) -> tuple[list[Slot], list[Notice]]:
+        """With the trait `brings_gpus`: what a batch may run on, and warnings."""
+        raise NotImplementedError
+
     @abstractmethod
     def check(self, job: Job) -> None:
         """Raise HostError or InputError if no job like this can start."""
 
+    def examine(self, facts: Facts, jobs: Sequence[Job], thorough: bool) -> Iterator[Check]:
+        """Findings about these jobs' cards and set-ups on this site. Only `doctor` is `thorough`, and may take seconds.
+
+        A failed check that is named `nodes`, or after the runtime, says that no job can work on its card.
+        """
+        for job in jobs:
+            yield from check_job_variables(job, self.inherited_variables(facts, job))
+        if thorough:
+            for job in {(job.engine, job.python): job for job in jobs}.values():
+                yield self._check_engine(job)
+
+    def _check_engine(self, job: Job) -> Check:
+        try:
+            self.check(job)
+        except DynoError as error:
+            return Check("engine", FAIL, error.message, error.hint)
+        return Check("engine", OK, f"{job.engine} can start under the {job.runtime} runtime")
+
+    def inherited_variables(self, facts: Facts, job: Job) -> Mapping[str, str]:
+        """Those that the job gets besides its own."""
+        return {}
+
+    def own_folders(self) -> dict[str, Path]:
+        """Folders of this machine that the runtime fills, by what they hold, for `doctor` to check their disks."""
+        return {}
+
     @abstractmethod
     def prepare(self, job: Job, progress: Callable[[str], None] | None) -> Image | None:
         """Get and pin the job's image. With no `progress`, fetch nothing, and give None if that would be needed."""
+
+    def image_variables(self, image: str) -> dict[str, str] | None:
+        """With the trait `inspects_images`: those that an image sets. None if it is not at hand."""
+        return None
+
+    def restore_image(self, job: Job, pinned: Image, batch: str, say: Callable[[str], None]) -> None:
+        """At a resume, get the pinned image back if it is gone, or raise HostError."""
+        return
+
+    def shell(self, launch: Launch, handle: Handle, command: list[str]) -> int:
+        """With the trait `has_shell`: run a command, or a shell, on this terminal in place of the job."""
+        raise NotImplementedError
 
     def handle(self, launch: Launch) -> Handle:
         return {"id": launch.id, "folder": str(self.site.cache / "launches" / launch.id)}
@@ -103,6 +171,11 @@ class Runtime(ABC):
     def collect(self, handle: Handle) -> Path:
         """A local folder with the output of a launch that has ended. Nothing in it is to be trusted."""
         return self.site.fetch(Path(handle["folder"], "out"))
+
+    @property
+    def removes_in_background(self) -> bool:
+        """Whether `remove` is slow, and the next launch need not wait for it."""
+        return False
 
     def remove(self, handle: Handle) -> None:
         """Leave nothing of the launch, running or not. Harmless to repeat."""

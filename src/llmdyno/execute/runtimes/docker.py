@@ -3,22 +3,32 @@
 import os
 import re
 import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from llmdyno.errors import DynoError, InputError, Unreachable
+import msgspec
+
+from llmdyno.doctor.apu import check_apu
+from llmdyno.doctor.check import FAIL, Check
+from llmdyno.doctor.daemon import check_daemon, check_passing
+from llmdyno.doctor.devices import check_nodes
+from llmdyno.doctor.disk import DOCKER_ROOT
+from llmdyno.doctor.targets import check_image
+from llmdyno.errors import DynoError, HostError, InputError, Unreachable
 from llmdyno.execute.runtimes import staging
-from llmdyno.execute.runtimes.base import Ending, Handle, Image, Launch, Runtime
+from llmdyno.execute.runtimes.base import Ending, Handle, Image, Launch, Runtime, cards_of
 from llmdyno.execute.runtimes.container_view import ContainerView, refuse_private
 from llmdyno.execute.runtimes.docker_client import DockerConnection, Missing
-from llmdyno.execute.runtimes.docker_images import inspect_image, pull_image
+from llmdyno.execute.runtimes.docker_images import image_env, inspect_image, pull_image
 from llmdyno.execute.sites.base import Site
 from llmdyno.execute.sites.ssh_link import link_to, quoted
 from llmdyno.execute.sites.tunnel import close_tunnel, open_tunnel
 from llmdyno.hardware.gpu import under
+from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
 from llmdyno.units import GIB, parse_size
 
@@ -43,6 +53,7 @@ class DockerRuntime(Runtime):
     def __init__(self, site: Site, folders: dict[str, Path]) -> None:
         super().__init__(site, folders)
         self.connection = DockerConnection(site.host)
+        self._image_variables: dict[str, dict[str, str] | None] = {}
 
     def check(self, job: Job) -> None:
         if limit := job.runtime_options.get("memory_limit"):
@@ -73,11 +84,75 @@ class DockerRuntime(Runtime):
                 hint = "For a GPU on another machine, the path before the colon is that machine's."
                 raise InputError(f"--mount: {mount.source} does not exist on {host}.", hint)
 
+    def examine(self, facts: Facts, jobs: Sequence[Job], thorough: bool) -> Iterator[Check]:
+        if self.site.host:
+            from llmdyno.execute.runtimes.docker_hosts import check_host
+
+            yield from check_host(facts, self.site.host, jobs, thorough)
+        else:
+            yield from self._examine_here(facts, jobs, thorough)
+        # No engine is checked, since it is in the image.
+        yield from super().examine(facts, jobs, thorough=False)
+
+    def _examine_here(self, facts: Facts, jobs: Sequence[Job], thorough: bool) -> Iterator[Check]:
+        daemon = None
+        try:
+            self.connection.require()
+            daemon = self.connection.daemon()
+            yield from check_daemon(daemon)
+        except DynoError as error:
+            if thorough:  # before a batch, `check` reports it
+                yield Check("docker", FAIL, facts.vault.redactor().text(error.message), error.hint)
+        except Unreachable:
+            pass  # it answered a moment ago, and a job waits for it
+        machine = facts.machines[None]
+        for gpu in cards_of(jobs):
+            yield from check_nodes(machine.root, gpu, as_user=bool(daemon and daemon.rootless))
+            if daemon:
+                yield from check_passing(daemon, machine.root, gpu)
+            yield from check_apu(machine, gpu)
+        for job in jobs:
+            if daemon and job.image:
+                yield check_image(job.image, self._variables_of(job.image), job.gpu, job.env)
+
+    def inherited_variables(self, facts: Facts, job: Job) -> Mapping[str, str]:
+        """As far as the image has been looked into: a daemon that is silent is not asked again."""
+        return self._image_variables.get(job.image or "") or {}
+
+    def own_folders(self) -> dict[str, Path]:
+        with suppress(DynoError, Unreachable):
+            daemon = self.connection.daemon()
+            root = str(daemon.info.get("DockerRootDir"))
+            if not daemon.desktop and os.path.isdir(root):
+                return {DOCKER_ROOT: Path(root)}
+        return {}
+
     def prepare(self, job: Job, progress: Callable[[str], None] | None) -> Image | None:
         found = inspect_image(self.connection, job.image or "")
         if found or progress is None:
             return found
         return pull_image(self.connection, job.image or "", self.folders["cache"], progress)
+
+    def image_variables(self, image: str) -> dict[str, str] | None:
+        # A plan needs no Docker, so it does not wait on a DOCKER_HOST far away.
+        if not self.site.host and not os.environ.get("DOCKER_HOST", "unix:").startswith("unix:"):
+            return None
+        return self._variables_of(image)
+
+    def _variables_of(self, image: str) -> dict[str, str] | None:
+        if image not in self._image_variables:
+            self._image_variables[image] = image_env(self.connection, image)
+        return self._image_variables[image]
+
+    def restore_image(self, job: Job, pinned: Image, batch: str, say: Callable[[str], None]) -> None:
+        if inspect_image(self.connection, pinned["id"]):
+            return
+        digest = pinned["digest"] or ""
+        gone = f"The build of {job.image} that batch {batch} began with is gone ({digest})."
+        if "@" not in digest:
+            raise HostError(gone, "Load it again, or start a new batch.")
+        say(f"{gone} Pulling it again.")
+        self.prepare(msgspec.structs.replace(job, image=digest), lambda _: None)
 
     def handle(self, launch: Launch) -> Handle:
         tunnel = {"tunnel": list(launch.job.publish)} if self.site.host and launch.job.publish else {}
@@ -173,7 +248,12 @@ class DockerRuntime(Runtime):
             config["Annotations"] = {"run.oci.keep_original_groups": "1"}
         return config
 
-    def attach(self, handle: Handle) -> int:
+    def shell(self, launch: Launch, handle: Handle, command: list[str]) -> int:
+        on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+        self.create(launch, handle, ["shell", *command], stdin_open=True, tty=on_terminal)
+        return self._attach(handle)
+
+    def _attach(self, handle: Handle) -> int:
         """Start a created container on this terminal."""
         if self.site.host:
             engine = "podman" if self.connection.kind.podman else "docker"
@@ -244,6 +324,10 @@ class DockerRuntime(Runtime):
                 api.wait(helper, timeout=600)
             finally:
                 api.remove_container(helper, force=True)
+
+    @property
+    def removes_in_background(self) -> bool:
+        return not self.site.host
 
     def remove(self, handle: Handle) -> None:
         if self.site.host:

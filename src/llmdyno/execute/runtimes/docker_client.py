@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from llmdyno.doctor.daemon import Daemon
 from llmdyno.errors import DynoError, HostError, Unreachable
 
 if TYPE_CHECKING:
@@ -96,12 +97,12 @@ class DockerConnection:
         return self._kind
 
     def _ask_kind(self) -> EngineKind:
+        daemon = self.daemon()
+        return EngineKind(daemon.podman, daemon.rootless, selinux=daemon.has("selinux"))
+
+    def daemon(self) -> Daemon:
         with self.api() as api:
-            info, version = api.info(), api.version()
-        security = " ".join(info.get("SecurityOptions") or [])
-        podman = any("podman" in part.get("Name", "").lower() for part in version.get("Components") or [])
-        rootless = "rootless" in security or bool(info.get("Rootless"))  # Podman 4 has only the latter
-        return EngineKind(podman, rootless, selinux="selinux" in security)
+            return Daemon(api.info(), api.version())
 
     def require(self) -> None:
         try:

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from llmdyno.errors import DynoError
+from llmdyno.errors import DynoError, Unreachable
 from llmdyno.execute.runtimes.base import Image
 from llmdyno.execute.runtimes.docker_client import DockerConnection, Missing
 from llmdyno.units import format_bytes
@@ -20,6 +21,13 @@ def inspect_image(connection: DockerConnection, name: str) -> Image | None:
         return None
     # An image that was built here has no registry digest, and its id is the hash of its content.
     return {"id": found["Id"], "digest": next(iter(found.get("RepoDigests") or []), found["Id"])}
+
+
+def image_env(connection: DockerConnection, name: str) -> dict[str, str] | None:
+    with suppress(DynoError, Unreachable), connection.api() as api:
+        lines = (api.inspect_image(name).get("Config") or {}).get("Env") or []
+        return dict(line.partition("=")[::2] for line in lines)
+    return None
 
 
 def pull_image(connection: DockerConnection, name: str, cache: Path, progress: Callable[[str], None]) -> Image:

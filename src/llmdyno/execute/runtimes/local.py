@@ -8,19 +8,23 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from llmdyno.doctor.apu import check_apu
+from llmdyno.doctor.check import Check
+from llmdyno.doctor.devices import check_nodes
 from llmdyno.errors import DynoError, HostError, InputError
 from llmdyno.execute.runtimes import staging
-from llmdyno.execute.runtimes.base import Ending, Handle, Image, Launch, Runtime
+from llmdyno.execute.runtimes.base import Ending, Handle, Image, Launch, Runtime, cards_of
 from llmdyno.execute.sites.base import Site
 from llmdyno.files import short_hash
 from llmdyno.hardware.discovery import in_engine_container
 from llmdyno.plan.env import VISIBILITY
+from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
 from llmdyno.worker import protocol
 from llmdyno.worker.redaction import is_secret_name, url_passwords
@@ -110,6 +114,17 @@ class LocalRuntime(Runtime):
             hint = f"Build an environment with 'llmdyno init --install {job.engine}', or name one with --python."
             raise HostError(f"{python} lacks: {lacking}.", hint)
 
+    def examine(self, facts: Facts, jobs: Sequence[Job], thorough: bool) -> Iterator[Check]:
+        if not self.site.host:  # `check` refuses any other
+            machine = facts.machines[None]
+            for gpu in cards_of(jobs):
+                yield from check_nodes(machine.root, gpu, as_user=True)
+                yield from check_apu(machine, gpu)
+        yield from super().examine(facts, jobs, thorough)
+
+    def inherited_variables(self, facts: Facts, job: Job) -> Mapping[str, str]:
+        return os.environ if facts.in_engine_container else {}
+
     def prepare(self, job: Job, progress: Callable[[str], None] | None) -> Image:
         python = engine_python(job, self.folders)
         return {"id": f"local-{short_hash(python)}", "digest": None, "python": python}
@@ -140,6 +155,10 @@ class LocalRuntime(Runtime):
                 stderr=output,
                 start_new_session=True,
             )
+
+    def shell(self, launch: Launch, handle: Handle, command: list[str]) -> int:
+        worker, env = self.stage(launch, handle)
+        return subprocess.call([*worker, "shell", *command], env=env)
 
     def vanished(self, handle: Handle) -> Ending | None:
         try:

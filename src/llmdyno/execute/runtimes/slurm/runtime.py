@@ -5,25 +5,29 @@ import re
 import shlex
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import llmdyno
+from llmdyno.doctor.check import SKIP, Check
 from llmdyno.errors import HostError, InputError, Unreachable
-from llmdyno.execute.runtimes.base import Ending, Handle, Image, Launch, Runtime
+from llmdyno.execute.runtimes.base import Ending, Handle, Image, Launch, Runtime, SlotRequest, cards_of
 from llmdyno.execute.runtimes.container_view import refuse_private
 from llmdyno.execute.runtimes.local import LocalRuntime, engine_python
 from llmdyno.execute.runtimes.slurm import client, endings, images, ticket
 from llmdyno.execute.runtimes.slurm.client import Entry, Refused
 from llmdyno.execute.runtimes.slurm.request import Request, resources
+from llmdyno.execute.runtimes.slurm.slots import cluster_slots
 from llmdyno.execute.runtimes.slurm.ticket import Order, Ticket, job_name
 from llmdyno.execute.sites.base import Site, patience_s
 from llmdyno.execute.sites.here import Here
 from llmdyno.files import short_hash
 from llmdyno.hardware.gpu import Gpu
-from llmdyno.plan.job import Job
+from llmdyno.hardware.inventory import Slot
+from llmdyno.plan.facts import Facts
+from llmdyno.plan.job import Job, Notice
 from llmdyno.units import format_duration
 
 # A checkout that was never installed is found by its path.
@@ -59,6 +63,10 @@ class SlurmRuntime(Runtime):
         self._deferred: dict[str, float] = {}  # when to submit again
         self._ended_at: dict[str, float] = {}
 
+    @classmethod
+    def slots(cls, request: SlotRequest) -> tuple[list[Slot], list[Notice]]:
+        return cluster_slots(request)
+
     def check(self, job: Job) -> None:
         if job.publish:
             hint = "Take an allocation with salloc, and serve inside it with --runtime local or docker."
@@ -83,6 +91,11 @@ class SlurmRuntime(Runtime):
             hint = "Load its module, or name an image file with --docker-image."
             raise HostError(f"{container} is not installed here, and is needed to convert {job.image}.", hint)
         return None
+
+    def examine(self, facts: Facts, jobs: Sequence[Job], thorough: bool) -> Iterator[Check]:
+        for gpu in cards_of(jobs):
+            yield Check("nodes", SKIP, "Its jobs run on another machine: run doctor there.", gpu=gpu.name)
+        yield from super().examine(facts, jobs, thorough)
 
     def prepare(self, job: Job, progress: Callable[[str], None] | None) -> Image | None:
         container = Request.of(job).container

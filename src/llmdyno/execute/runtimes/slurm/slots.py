@@ -8,9 +8,9 @@ import msgspec
 
 from llmdyno.config.gpus import GpuEntry, load_gpus
 from llmdyno.config.models import split_arguments
-from llmdyno.config.workspace import Workspace
 from llmdyno.config.yamlfile import find_yaml
 from llmdyno.errors import HostError, InputError, notice, suggest
+from llmdyno.execute.runtimes.base import SlotRequest
 from llmdyno.execute.runtimes.slurm import images
 from llmdyno.execute.runtimes.slurm.cluster import Node, Partition, clock_minutes, find_partition
 from llmdyno.execute.runtimes.slurm.request import Request, check_sbatch_args
@@ -19,7 +19,6 @@ from llmdyno.hardware.cards import Card, card_by_name
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.inventory import Slot, distinct_folders
 from llmdyno.plan.job import Notice
-from llmdyno.plan.options import LaunchOptions
 from llmdyno.units import parse_duration
 
 CONTAINERS = ("apptainer", "enroot", "docker", "none")
@@ -35,17 +34,19 @@ class Kind(NamedTuple):
         return f"gpu:{self.type}" if self.type else "gpu"
 
 
-def cluster_slots(workspace: Workspace, options: LaunchOptions, models: list[str]) -> tuple[list[Slot], list[Notice]]:
+def cluster_slots(wanted: SlotRequest) -> tuple[list[Slot], list[Notice]]:
+    workspace = wanted.workspace
+
     def chosen(name: str) -> tuple[Any, str]:
-        if name in options.runtime_options:
-            return options.runtime_options[name], "--" + name.replace("_", "-")
+        if name in wanted.options:
+            return wanted.options[name], "--" + name.replace("_", "-")
         return getattr(workspace.settings, name), f"{name} in .config/settings.yaml"
 
     wanted_type, least_gpus = read_gres(*chosen("gres"))
     limit, limit_origin = chosen("time_limit")
     minutes = read_minutes(limit, limit_origin) if limit else None
-    arguments = _sbatch_args(workspace.settings.sbatch_args, options.runtime_options.get("sbatch_args", []))
-    container = _container(*chosen("container"), options, workspace)
+    arguments = _sbatch_args(workspace.settings.sbatch_args, wanted.options.get("sbatch_args", []))
+    container = _container(*chosen("container"), wanted)
     partition = find_partition(chosen("partition")[0])
     if minutes and partition.max_minutes and minutes > partition.max_minutes:
         hint = "Ask for less, or name another partition."
@@ -56,13 +57,13 @@ def cluster_slots(workspace: Workspace, options: LaunchOptions, models: list[str
         minutes=minutes,
         max_minutes=partition.max_minutes,
         sbatch_args=arguments,
-        require_idle=options.limits.require_idle,
+        require_idle=wanted.require_idle,
         cpu_share=min(node.cpus for node in partition.nodes),
         memory_share_mib=min(node.memory_mib for node in partition.nodes),
     )
     file = find_yaml(workspace.config, "gpus")
-    entries, warnings = load_gpus(file, models) if file else ([], [])
-    names = [name.strip() for text in options.gpus for name in text.split(",")]
+    entries, warnings = load_gpus(file, wanted.models) if file else ([], [])
+    names = [name.strip() for text in wanted.gpus for name in text.split(",")]
     pools = []
     if not names or any(name.casefold() != "cpu" for name in names):
         pools = _gpu_pools(
@@ -106,14 +107,15 @@ def _sbatch_args(setting: str | None, given: list[str]) -> list[str]:
     return words
 
 
-def _container(named: str | None, where: str, options: LaunchOptions, workspace: Workspace) -> str:
+def _container(named: str | None, where: str, wanted: SlotRequest) -> str:
+    settings = wanted.workspace.settings
     if named:
         if (name := _OTHER_NAMES.get(named.strip().lower(), named.strip().lower())) not in CONTAINERS:
             raise InputError(f"{where}: '{named}' is not a choice.", suggest(named, CONTAINERS))
         return name
-    if options.python or (workspace.settings.python and not options.image):
+    if wanted.python or (settings.python and not wanted.image):
         return "none"
-    image = options.image or workspace.settings.image or ""
+    image = wanted.image or settings.image or ""
     by_ending = (name for name, ending in images.ENDINGS.items() if image.endswith(ending))
     # The nodes may have a Docker that the login node lacks.
     return next(by_ending, None) or next(filter(images.program, CONTAINERS[:3]), "docker" if image else "none")

@@ -1,20 +1,19 @@
-"""The checks for GPUs that are behind SSH. Most read the host's snapshot, just as they read this machine."""
+"""Docker's checks for GPUs that are behind SSH. Most read the host's snapshot, just as they read this machine."""
 
 import stat
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from llmdyno.doctor.apu import check_apu
 from llmdyno.doctor.check import FAIL, OK, WARN, Check
-from llmdyno.doctor.daemon import Daemon, check_daemon, check_passing, image_env
+from llmdyno.doctor.daemon import Daemon, check_daemon, check_passing
 from llmdyno.doctor.devices import UDEV_RULE, check_driver
 from llmdyno.doctor.disk import COMFORTABLE, DOCKER_ROOT, MIN_BYTES, MIN_INODES
 from llmdyno.doctor.targets import check_image
 from llmdyno.errors import DynoError, Unreachable
 from llmdyno.execute.runtimes.docker_client import DockerConnection
-from llmdyno.execute.sites.machines import HOSTS_AT_ONCE
+from llmdyno.execute.runtimes.docker_images import image_env
 from llmdyno.execute.sites.ssh import SshSite
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.snapshot import RemoteMachine
@@ -25,20 +24,8 @@ from llmdyno.units import format_bytes
 _GROUP_ACCESS, _OTHER_ACCESS = stat.S_IRGRP | stat.S_IWGRP, stat.S_IROTH | stat.S_IWOTH
 
 
-def check_hosts(facts: Facts, jobs: Sequence[Job], thorough: bool = False) -> list[Check]:
+def check_host(facts: Facts, host: str, jobs: Sequence[Job], thorough: bool) -> Iterator[Check]:
     """`thorough` adds the connection, the driver and the disks."""
-    hosts = dict.fromkeys(slot.gpu.host for slot in facts.slots if slot.gpu.host and not slot.entry.disabled)
-
-    def check(host: str) -> list[Check]:
-        own = [job for job in jobs if job.gpu.host == host]
-        found = _check_host(facts, host, own, thorough) if own or thorough else ()
-        return [c if c.gpu or host in c.detail else replace(c, detail=f"{host}: {c.detail}") for c in found]
-
-    with ThreadPoolExecutor(HOSTS_AT_ONCE) as pool:
-        return list(dict.fromkeys(found for checks in pool.map(check, hosts) for found in checks))
-
-
-def _check_host(facts: Facts, host: str, jobs: list[Job], thorough: bool) -> Iterator[Check]:
     machine, site = facts.machines[host], SshSite(host, facts.workspace.cache)
     cards = list(dict.fromkeys(gpu for job in jobs for gpu in job.gpus))
     if not isinstance(machine, RemoteMachine):
@@ -51,7 +38,8 @@ def _check_host(facts: Facts, host: str, jobs: list[Job], thorough: bool) -> Ite
             wanted = any(slot.gpu.host == host and slot.gpu.vendor != "cpu" for slot in facts.slots)
             yield from check_driver(machine, wanted) if wanted else ()
             yield _check_disk(site, "the cache", site.cache)
-        daemon = Daemon.ask(connection := DockerConnection(host))
+        connection = DockerConnection(host)
+        daemon = connection.daemon()
         if thorough and not daemon.desktop and daemon.info.get("DockerRootDir"):
             yield _check_disk(site, DOCKER_ROOT, Path(daemon.info["DockerRootDir"]))
     except (Unreachable, DynoError) as error:
