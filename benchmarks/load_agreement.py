@@ -19,7 +19,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from llmdyno.worker.load.target import Target
-from llmdyno.worker.servers.process import free_ports
+from llmdyno.worker.server import free_ports
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STREAMS, REQUESTS, ISL, OSL = 4, 12, 32, 24

@@ -54,15 +54,27 @@ MOVED = {
     "plan.advice": "fit.advice",
     "plan.fit": "fit",
     "plan.tune": "tune",
-    "plan.tune.arguments": "plan.arguments",
     "plan.tune.jobs": "tune.jobs",
     "plan.tune.profiles": "plan.tuned",
     "plan.tune.space": "tune.space",
     "report.tune_report": "tune.report",
+    "worker.engines.transformers_decode": "worker.offline.transformers_decode",
+    "worker.engines.transformers_engine": "worker.offline.transformers",
+    "worker.engines.transformers_model": "worker.offline.transformers_model",
+    "worker.engines.vllm_engine": "worker.offline.vllm",
+    "worker.offline_metrics": "worker.offline.metrics",
+    "worker.servers": "worker.engines",
+    "worker.servers.process": "worker.server",
 }
 
 # Inner modules that were replaced rather than moved, and what does their job.
-RETIRED: dict[str, str] = {}
+RETIRED: dict[str, str] = {
+    "llmdyno.plan.arguments": "the methods of llmdyno.worker.engines.Engine",
+    "llmdyno.plan.images": "llmdyno.worker.engines.Engine.default_image",
+    "llmdyno.plan.releases": "llmdyno.worker.engines.Engine.cannot_load",
+    "llmdyno.plan.tune.arguments": "the methods of llmdyno.worker.engines.Engine",
+    "llmdyno.worker.endpoint": "llmdyno.worker.engines.Engine.behind_gate",
+}
 
 _ROOT = "llmdyno."
 

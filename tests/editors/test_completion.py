@@ -13,10 +13,10 @@ import pytest
 
 from llmdyno.cli.completer import FILES, FOLDERS, offers, split
 from llmdyno.cli.main import COMMANDS
-from llmdyno.config.models import ENGINES
 from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.execute.runtimes.slurm.slots import CONTAINERS
 from llmdyno.plan.options import PROFILES
+from llmdyno.worker.engines import ENGINES
 from llmdyno.worker.protocol import WORKLOADS
 from tests.support.batches import list_models, write
 from tests.support.cli import COMMAND, llmdyno, missing

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from llmdyno.worker.gate import Gate
-from llmdyno.worker.servers.process import free_ports
+from llmdyno.worker.server import free_ports
 
 KEY = {"Authorization": "Bearer right"}
 

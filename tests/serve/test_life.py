@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from llmdyno.worker.load.target import Unreachable, parse_url
-from llmdyno.worker.servers.process import free_ports
+from llmdyno.worker.server import free_ports
 from tests.fit.configs import CONFIGS, write_model
 from tests.fit.support import safetensors_header
 from tests.support import cli

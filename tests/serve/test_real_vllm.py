@@ -11,7 +11,7 @@ import pytest
 
 from llmdyno.report.serve_text import curl_example, python_example
 from llmdyno.worker.load.target import Unreachable, parse_url
-from llmdyno.worker.servers.process import free_ports
+from llmdyno.worker.server import free_ports
 from tests.support.cli import llmdyno, llmdyno_json, missing
 from tests.support.engines import CPU_FLAGS, TEXT_MODEL
 

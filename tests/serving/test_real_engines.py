@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from llmdyno.worker.servers import ENGINES, server_command
-from llmdyno.worker.servers.flags import ServerSpec
+from llmdyno.worker.engines import ENGINES
+from llmdyno.worker.engines.base import ServerSpec
 from tests.serving.paced import codes
 from tests.support.cli import COMMAND, llmdyno_json, missing
 from tests.support.engines import CPU_FLAGS, TEXT_MODEL
@@ -44,8 +44,8 @@ def sglang_python():
 
 def parsed(python, engine):
     variants = EVERYTHING, {"tp": 4, "dp_attention": True, "speculation": "ngram:2"}
-    specs = [ServerSpec(engine, "m", settings, revision="r", trace_dir="/t", quiet=True) for settings in variants]
-    commands = [server_command(spec)[1 + len(ENGINES[engine].ENTRY) :] for spec in specs]
+    specs = [ServerSpec("m", settings, revision="r", trace_dir="/t", quiet=True) for settings in variants]
+    commands = [ENGINES[engine].server_command(spec)[len(ENGINES[engine].program("python3")) :] for spec in specs]
     output = subprocess.check_output([python, "-c", PARSERS[engine] + PARSE], input=json.dumps(commands), text=True)
     return json.loads(output.splitlines()[-1])
 

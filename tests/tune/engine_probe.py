@@ -10,8 +10,8 @@ from types import SimpleNamespace
 sys.path.append(str(Path(__file__).resolve().parents[2] / "src" / "llmdyno"))
 
 import torch
-from worker.engines.transformers_engine import Engine
 from worker.kernels.quality import TEXTS
+from worker.offline.transformers import Driver
 
 PROMPTS = [[{"text": "One short prompt."}], [{"text": "A prompt that is a good deal longer than the first."}]]
 POINT = {"prompts": PROMPTS, "workload": "text", "chat_template": False}
@@ -22,7 +22,7 @@ def engine(*args):
     spec = {"settings": {}, "args": ["--load-format", "dummy", "--dtype", "float32", *args], "model_path": sys.argv[1]}
     spec["gpus"] = [{"vendor": "cpu" if sys.argv[2] == "cpu" else "gpu"}]
     facts = {}
-    built = Engine(SimpleNamespace(spec=spec, stage=lambda _: nullcontext(), facts=facts.update), POINT)
+    built = Driver(SimpleNamespace(spec=spec, stage=lambda _: nullcontext(), facts=facts.update), POINT)
     return built, facts
 
 

@@ -10,10 +10,10 @@ from llmdyno import worker
 from llmdyno.execute.collect import read_launch_log
 from llmdyno.results import engine_log
 from llmdyno.worker.context import KnownFailure
-from llmdyno.worker.engines.base import Reply
-from llmdyno.worker.engines.vllm_engine import _profiler_flags
 from llmdyno.worker.gpu_check import verify
-from llmdyno.worker.offline_metrics import Iteration, summarize
+from llmdyno.worker.offline.base import Reply
+from llmdyno.worker.offline.metrics import Iteration, summarize
+from llmdyno.worker.offline.vllm import _profiler_flags
 from llmdyno.worker.redaction import Redactor, is_secret_name
 from llmdyno.worker.supervisor.log import BoundedLog
 

@@ -25,15 +25,15 @@ def command(
     llmdyno doctor --docker-image rocm/vllm:latest
     """
     from llmdyno.commands.examine import doctor
-    from llmdyno.config.models import ENGINES
     from llmdyno.config.runtimes import RUNTIMES
     from llmdyno.plan.options import LaunchOptions
+    from llmdyno.worker.engines import ENGINES
 
     options = LaunchOptions(
         gpus=tuple(gpu or ()),
         runtime=choice(runtime, tuple(RUNTIMES), "--runtime"),
         python=os.path.abspath(os.path.expanduser(python)) if python and "/" in python else python,
-        engine=choice(engine, ENGINES, "--engine"),
+        engine=choice(engine, tuple(ENGINES), "--engine"),
         image=docker_image or None,
     )
     raise typer.Exit(doctor(options, as_json))

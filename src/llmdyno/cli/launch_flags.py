@@ -160,10 +160,11 @@ def launch_options(
     files: dict[str, str | None],
     yes: YesFlag = False,
 ) -> "LaunchOptions":
-    from llmdyno.config.models import ENGINES, split_arguments
+    from llmdyno.config.models import split_arguments
     from llmdyno.plan.job import Limits
     from llmdyno.plan.options import PROFILES, LaunchOptions
     from llmdyno.plan.tuned import with_tuned
+    from llmdyno.worker.engines import ENGINES
 
     container = {"memory_limit": memory_limit, "run_as_root": run_as_root}
     options = LaunchOptions(
@@ -171,7 +172,7 @@ def launch_options(
         runtime=choice(implied_runtime(runtime, runtime_options), tuple(RUNTIMES), "--runtime"),
         runtime_options={name: value for name, value in container.items() if value} | runtime_options,
         python=os.path.abspath(os.path.expanduser(python)) if python and "/" in python else python,
-        engine=choice(engine, ENGINES, "--engine"),
+        engine=choice(engine, tuple(ENGINES), "--engine"),
         image=docker_image or None,
         env=parse_env(env or []),
         args=tuple(word for text in arg or () for word in split_arguments(text, "--arg"))

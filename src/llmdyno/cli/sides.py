@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from llmdyno.cli.launch_flags import choice, parse_env, parse_mount
 from llmdyno.commands.setups import Side
 from llmdyno.config.env import NAME
-from llmdyno.config.models import ENGINES, split_arguments
+from llmdyno.config.models import split_arguments
 from llmdyno.errors import InputError, suggest
+from llmdyno.worker.engines import ENGINES
 
 _KEYS = ("image", "engine", "model", "gpu", "python", "revision", "env", "arg", "mount")
 _OTHER_SPELLINGS = {"docker-image": "image", "args": "arg"}
@@ -44,7 +45,7 @@ def parse_side(texts: list[str], where: str) -> Side:
         if len(given[key]) > 1:
             raise InputError(f"{where} names more than one {key}.", "Put quotes around a value that has spaces.")
         single[key] = given[key][0] if given[key] else None
-    single["engine"] = choice(single["engine"], ENGINES, where)
+    single["engine"] = choice(single["engine"], tuple(ENGINES), where)
     if (python := single["python"]) and "/" in python:
         single["python"] = os.path.abspath(os.path.expanduser(python))
     return Side(

@@ -1,7 +1,6 @@
 """`init --install`: an environment with an engine in it, for the local runtime."""
 
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -13,57 +12,42 @@ from llmdyno.config.workspace import Workspace
 from llmdyno.errors import HostError, InputError, suggest
 from llmdyno.execute.sites.machines import Machines
 from llmdyno.orchestrator.facts import configured_slots, select_slots
-from llmdyno.plan.images import VLLM_VERSION
 from llmdyno.report.console import say
+from llmdyno.worker.engines import ENGINES
 
-TORCH_INDEX = "https://download.pytorch.org/whl/{}"
-TORCH_BUILDS = {"cpu": "cpu", "amd": "rocm7.2"}
-VLLM_ROCM_INDEX = "https://wheels.vllm.ai/rocm/"
-VLLM_CPU_WHEEL = (
-    "https://github.com/vllm-project/vllm/releases/download/v{0}/vllm-{0}+cpu-cp38-abi3-manylinux_2_34_{1}.whl"
-)
-INSTALLABLE = ("transformers", "vllm", "sglang")
+VENDORS = ("amd", "nvidia", "cpu")
 Commands = list[list[str]]
+_PIP_INSTALL = ("install", "--disable-pip-version-check", "--quiet")
+
+
+def installable() -> list[str]:
+    return [name for name, engine in ENGINES.items() if any(map(engine.install_ways, VENDORS))]
 
 
 def ways(engine: str, vendor: str, env: Path) -> Iterator[tuple[str, Commands]]:
     """Ways to build the environment, best first, each with the commands that it takes."""
     python = str(env / "bin" / "python")
-    create, pip = [sys.executable, "-m", "venv", str(env)], [python, "-m", "pip"]
-    install = ["install", "--disable-pip-version-check", "--quiet"]
-    own_pip = [*pip, *install]
-    if not find_spec("ensurepip"):  # Debian and Ubuntu leave it out, so our own pip fills the environment
-        create, pip = [*create, "--without-pip"], [sys.executable, "-m", "pip", "--python", python]
-    pip += install
-    if engine == "transformers":
-        rest = [*pip, "transformers", "pillow"]
-        if build := TORCH_BUILDS.get(vendor):
-            index = ["--index-url", TORCH_INDEX.format(build), "--retries", "1"]
-            yield f"PyTorch's {build} build", [create, [*pip, "torch", "torchvision", *index], rest]
-        if vendor == "cpu" and (conda := next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)):
-            packages = ["python=3.12", "pip", "pytorch-cpu", "torchvision=*=cpu*"]
+    conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    for way in ENGINES[engine].install_ways(vendor):
+        pip = [python, "-m", "pip"]
+        if way.conda_packages:
+            if conda is None:
+                continue
             channel = ["--override-channels", "-c", "conda-forge"]
-            yield (
-                "conda-forge's CPU build",
-                [[conda, "create", "-q", "-y", "-p", str(env), *channel, *packages], [*own_pip, *rest[-2:]]],
-            )
-        if vendor != "amd":
-            yield "PyPI's build, with CUDA's libraries", [create, [*rest, "torch", "torchvision"]]
-    elif engine == "vllm" and vendor == "cpu":
-        wheel = VLLM_CPU_WHEEL.format(VLLM_VERSION, platform.machine())
-        yield "vLLM's CPU wheel", [create, [*pip, wheel, "--extra-index-url", TORCH_INDEX.format("cpu")]]
-    elif engine == "vllm" and vendor == "amd":
-        # PyPI's vllm is for CUDA, and pip would take it whenever its version is the higher.
-        choose = [*pip, "--no-deps", "vllm", "--index-url", VLLM_ROCM_INDEX]
-        yield "vLLM's ROCm wheels (Python 3.12)", [create, choose, [*pip, "vllm", "--extra-index-url", VLLM_ROCM_INDEX]]
-    elif vendor == "nvidia":
-        yield "PyPI's build", [create, [*pip, f"vllm=={VLLM_VERSION}" if engine == "vllm" else engine]]
+            create = [conda, "create", "-q", "-y", "-p", str(env), *channel, *way.conda_packages]
+        else:
+            create = [sys.executable, "-m", "venv", str(env)]
+            if not find_spec("ensurepip"):  # Debian and Ubuntu leave it out, so our own pip fills the environment
+                create.append("--without-pip")
+                pip = [sys.executable, "-m", "pip", "--python", python]
+        installs = [[*pip, *_PIP_INSTALL, *arguments] for arguments in way.pip_installs]
+        yield way.source, [create, *installs]
 
 
 def install(workspace: Workspace, engine: str, vendor: str) -> Path:
     """Gives the environment's Python. One that is whole already is left as it is."""
-    if engine not in INSTALLABLE:
-        raise InputError(f"--install: '{engine}' cannot be installed.", suggest(engine, INSTALLABLE))
+    if engine not in installable():
+        raise InputError(f"--install: '{engine}' cannot be installed.", suggest(engine, installable()))
     env = workspace.cache / "envs" / engine
     python, marker = env / "bin" / "python", env / "installed"
     if marker.exists() and marker.read_text() == vendor and python.exists():
@@ -75,7 +59,8 @@ def install(workspace: Workspace, engine: str, vendor: str) -> Path:
         shutil.rmtree(env, ignore_errors=True)
         env.parent.mkdir(parents=True, exist_ok=True)
         clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        for command in [*commands, [str(python), "-c", f"import torch, {engine}"]]:
+        imports = "\n".join(f"import {package}" for package in ENGINES[engine].required_packages)
+        for command in [*commands, [str(python), "-c", imports]]:
             done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=clean)
             if done.returncode:
                 errors = "\n".join(done.stdout.strip().splitlines()[-5:])

@@ -23,7 +23,6 @@ from llmdyno.orchestrator.facts import gather_facts, look_up_weights
 from llmdyno.orchestrator.fit_jobs import Fitter
 from llmdyno.orchestrator.session import Conclusion, Session, Stopped
 from llmdyno.orchestrator.start import make_plan, start
-from llmdyno.plan.arguments import value_of
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
 from llmdyno.plan.options import LaunchOptions
@@ -32,9 +31,9 @@ from llmdyno.report import serve_text
 from llmdyno.report.console import say
 from llmdyno.report.run_table import show_runs
 from llmdyno.worker import protocol
-from llmdyno.worker.endpoint import KEY_VARIABLE
-from llmdyno.worker.servers import ENGINES, server_command
-from llmdyno.worker.servers.flags import ServerSpec, UnsupportedSetting, flag_name
+from llmdyno.worker.engines import engine_named, serving_engines
+from llmdyno.worker.engines.flags import flag_name
+from llmdyno.worker.protocol import KEY_VARIABLE
 
 USUAL_PORTS = range(8000, 8100)
 MIN_KEY_LENGTH = 16
@@ -105,7 +104,7 @@ def _check(request: ServeRequest, options: LaunchOptions) -> None:
     if options.repeat > 1 or options.profile not in (None, "none"):
         raise InputError("An endpoint is neither repeated nor profiled.", "Use 'llmdyno sweep' for that.")
     profile = options.tuned
-    if profile and value_of(profile.args, "--load-format", profile.engine) == "dummy" and not options.random_weights:
+    if profile and engine_named(profile.engine).asks_for_random_weights(profile.args) and not options.random_weights:
         hint = (
             "Take '--load-format dummy' out of the profile, whose quality is then unchecked, or add --random-weights."
         )
@@ -135,8 +134,10 @@ def _choose(facts: Facts, request: ServeRequest, options: LaunchOptions) -> Job:
         fitter.use_recipe(model.name, recipe)
     elif request.recipe.variant or request.recipe.features:
         raise InputError(f"--variant and --feature need a recipe, and {model.name} has none.", "See --recipes.")
-    if (engine := options.engine or model.engine or facts.workspace.settings.engine or "vllm") not in ENGINES:
-        raise InputError(f"The {engine} engine has no server.", f"Choose an --engine from: {', '.join(ENGINES)}.")
+    if (engine := options.engine or model.engine or facts.workspace.settings.engine or "vllm") not in serving_engines():
+        raise InputError(
+            f"The {engine} engine has no server.", f"Choose an --engine from: {', '.join(serving_engines())}."
+        )
     look_up_weights(facts, [model], options)
     job = Chooser(fitter, model, tp, request.backend).choose()
     target = fitter.device(job).target
@@ -152,10 +153,8 @@ def _endpoint(facts: Facts, job: Job, request: ServeRequest) -> Job:
     if job.engine != "vllm" and not RUNTIMES[job.runtime].hides_engine_port:
         message = f"Outside a container, {job.engine}'s own port would be open to this machine's users without the key."
         raise InputError(message, "Use --runtime docker, or --engine vllm.")
-    try:
-        server_command(ServerSpec(job.engine, job.model, job.settings, job.args))
-    except UnsupportedSetting as error:
-        raise InputError(f"{error}.", "Choose another engine, or other settings.") from None
+    if refusal := engine_named(job.engine).refusal(job.settings, job.args):
+        raise InputError(f"{refusal}.", "Choose another engine, or other settings.")
     if not ipaddress.ip_address(request.host).is_loopback:
         message = f"{request.host} is open to the network, over plain HTTP: put a TLS proxy before it, or use a tunnel."
         facts.warnings.append(notice("beyond-loopback", message))

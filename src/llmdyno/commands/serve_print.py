@@ -18,9 +18,8 @@ from llmdyno.report.console import console, json_wanted, print_json, printable, 
 from llmdyno.report.serve_container import Container, compose_file, docker_run
 from llmdyno.units import parse_size
 from llmdyno.worker import gate
-from llmdyno.worker.endpoint import behind_gate
-from llmdyno.worker.servers import ENGINES, server_command
-from llmdyno.worker.servers.flags import ServerSpec, current_release
+from llmdyno.worker.engines import engine_named
+from llmdyno.worker.engines.base import ServerSpec
 
 _GATE, _KEY, _HOME, _MODEL = "/llmdyno/gate.py", "/run/secrets/api-key", "/cache/home", "/model"
 _ONLY_OURS = ("SP_", "GPU_MEM_UTIL", "MAX_MODEL_LEN")  # they have become flags, so a change here would do nothing
@@ -67,19 +66,20 @@ def _container(facts: Facts, job: Job, name: str, mounts: list[Mount]) -> Contai
     for mount in (*model_mounts, *job.mounts):
         refuse_private(Path(mount.source), {"config": facts.workspace.config})
     media_urls = job.points[0]["media_urls"]
-    args = behind_gate(job.engine, job.model, job.args, _SOCKET, media_urls)
-    spec = ServerSpec(job.engine, model, job.settings, args, port=_ENGINE_PORT, revision=revision)
+    engine = engine_named(job.engine)
+    args = engine.behind_gate(job.args, job.model, _SOCKET, media_urls)
+    spec = ServerSpec(model, job.settings, args, port=_ENGINE_PORT, revision=revision)
     guard = [_GATE, "--key-file", _KEY, "--host", "0.0.0.0", "--port", str(_PORT), *["--allow-media-urls"] * media_urls]
-    guard += ["--engine", _SOCKET if job.engine == "vllm" else str(_ENGINE_PORT)]
+    guard += ["--engine", _SOCKET if engine.listens_on_socket else str(_ENGINE_PORT)]
     env = {"HOME": _HOME, "USER": site.user.name, "HF_HUB_CACHE": ContainerView.hub, "HF_HUB_DISABLE_TELEMETRY": "1"}
-    env |= ENGINES[job.engine].environment(spec, current_release)
+    env |= engine.server_variables(spec)
     own = {variable: value for variable, value in job.env.items() if not variable.startswith(_ONLY_OURS)}
     amd, limit = job.gpu.vendor == "amd", job.runtime_options.get("memory_limit")
     return Container(
         name=name,
         image=job.image,
         python=python,
-        command=[*guard, "--", *server_command(spec, python)],
+        command=[*guard, "--", *engine.server_command(spec, python)],
         user="0:0" if job.runtime_options.get("run_as_root") else f"{site.user.uid}:{site.user.gid}",
         groups=[str(group) for group in site.groups(job.devices)] if amd else [],
         nodes={str(under(site.root, node)): node for node in job.devices if amd},

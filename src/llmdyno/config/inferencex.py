@@ -7,8 +7,8 @@ from llmdyno.config import sweep_values as values
 from llmdyno.config.sweep_file import Entry, Sweep, from_node
 from llmdyno.config.yamlfile import Node, load_yaml
 from llmdyno.errors import InputError
-from llmdyno.worker.servers import ENGINES
-from llmdyno.worker.servers.flags import DRAFT_MODEL
+from llmdyno.worker.engines import serving_engines
+from llmdyno.worker.engines.flags import DRAFT_MODEL
 
 # Its method: lengths from 0.8 of the nominal up, and 2 warm-up and 10 measured requests a stream.
 METHOD = {"length_ratio": 0.8, "requests_per_stream": 10, "warmup_per_stream": 2}
@@ -52,8 +52,8 @@ def _read_entry(entry: Entry, node: Node) -> None:
     if any(flag in keys and keys[flag].boolean(flag) for flag in ("multinode", "disagg")):
         entry.reason = "it is multi-node or disaggregated, and a launch is one server on one machine"
         return
-    if (framework := _required(node, "framework", what).text("framework").strip().lower()) not in ENGINES:
-        entry.reason = f"its framework, {framework}, is not one of {', '.join(ENGINES)}"
+    if (framework := _required(node, "framework", what).text("framework").strip().lower()) not in serving_engines():
+        entry.reason = f"its framework, {framework}, is not one of {', '.join(serving_engines())}"
         return
     scenarios = {"fixed-seq-len": keys["seq-len-configs"]} if "seq-len-configs" in keys else {}
     scenarios = scenarios or _required(node, "scenarios", what).mapping("scenarios")

@@ -8,9 +8,9 @@ from llmdyno.config.env import Env, read_env
 from llmdyno.config.yamlfile import Node, load_yaml
 from llmdyno.errors import InputError, suggest
 from llmdyno.units import parse_duration
+from llmdyno.worker.engines import ENGINES
 from llmdyno.worker.protocol import BUILTIN_RUNNERS, WORKLOADS
 
-ENGINES = ("vllm", "sglang", "atom", "transformers")
 KEYS = (
     *("name", "type", "script", "env", "disabled", "disabled_on", "engine"),
     *("image", "revision", "tp", "timeout", "args", "gated", "random_weights"),

@@ -8,11 +8,12 @@ from pathlib import Path
 import yaml
 
 from llmdyno.config.env import Env, read_env
-from llmdyno.config.models import ENGINES, read_arguments
+from llmdyno.config.models import read_arguments
 from llmdyno.config.runtimes import BARE_METAL
 from llmdyno.config.yamlfile import Node, load_yaml
 from llmdyno.errors import InputError, suggest
 from llmdyno.files import write_atomically
+from llmdyno.worker.engines import ENGINES
 
 FORMAT = 1
 FILE_NAME = "profile.yaml"

@@ -4,10 +4,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from llmdyno.config.models import ENGINES
 from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.yamlfile import load_yaml
 from llmdyno.errors import suggest
+from llmdyno.worker.engines import ENGINES
 
 _CHOICES = {"runtime": tuple(RUNTIMES), "engine": ENGINES}
 

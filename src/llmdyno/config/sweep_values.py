@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from llmdyno.errors import InputError, suggest
+from llmdyno.worker.engines import serving_engines
+from llmdyno.worker.engines.flags import UnsupportedSetting, speculation
 from llmdyno.worker.load.spec import LIMITS
 from llmdyno.worker.load.target import ROUTES
-from llmdyno.worker.servers import ENGINES
-from llmdyno.worker.servers.flags import UnsupportedSetting, speculation
 
 MAX_CONCURRENCY = 65_536
 MAX_TOKENS = 16 * 2**20
@@ -175,7 +175,11 @@ LOAD_AXES = {
     "rate": several(positive(1e6), ranges=True),
     "conc": several(whole(1, MAX_CONCURRENCY), ranges=True),
 }
-AXES = {"model": several(name), "engine": several(choice(ENGINES)), "image": several(name)} | SERVER_AXES | LOAD_AXES
+AXES = (
+    {"model": several(name), "engine": several(choice(serving_engines())), "image": several(name)}
+    | SERVER_AXES
+    | LOAD_AXES
+)
 # What has one value for all of a sweep's points.
 OPTIONS: dict[str, Parser] = {
     "endpoint": choice(ROUTES),

@@ -19,11 +19,11 @@ from llmdyno.hub.weights import Weights, user_hub_dir
 from llmdyno.orchestrator.model_facts import device_at, recipe_for
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Skip
-from llmdyno.plan.job_fit import effective_settings, fit_job
+from llmdyno.plan.job_fit import fit_job
 from llmdyno.plan.job_recipe import below_profile, with_recipe, with_variables
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.recipes import RecipeChoices, resolve
-from llmdyno.plan.releases import lacking_architecture, older_than_recipe
+from llmdyno.worker.engines import engine_named
 
 ENGINE_TASKS = ("offline", "serving")  # what a user's script loads is its own affair
 MEASURING = RecipeChoices(served=False)
@@ -90,7 +90,10 @@ class Fitter:
         if job.engine == "vllm" and (recipe := self.recipe(job.model)):
             resolved = resolve(recipe, job.model, device.target, self.choices)
             job = with_recipe(job, below_profile(resolved, self.choices) if self.options.tuned else resolved)
-            reasons += [older_than_recipe(job.image, recipe.min_vllm_version), resolved.refusal]
+            reasons += [
+                engine_named(job.engine).too_old_for_recipe(job.image, recipe.min_vllm_version),
+                resolved.refusal,
+            ]
             if device.memory_bytes and not (model and model.weights_source):
                 reasons.append(resolved.shortfall(device.memory_bytes, len(job.gpus)))
         if job.engine == "vllm" and self.choices.served and not self.options.tuned:
@@ -115,8 +118,6 @@ class Fitter:
 
 
 def _class_lacking(job: Job, model: Model) -> str | None:
-    """A mount may bring another vLLM or a plugin, and some flags another class."""
-    own_code = job.mounts or {"model_impl", "hf_overrides", "hf_config_path"} & effective_settings(job).keys()
-    if job.engine != "vllm" or not RUNTIMES[job.runtime].inspects_images or own_code:
+    if not RUNTIMES[job.runtime].inspects_images or job.mounts:  # a mount may bring another release, or a plugin
         return None
-    return lacking_architecture(job.image, model.architectures)
+    return engine_named(job.engine).cannot_load(job.image, model.architectures, job.args)

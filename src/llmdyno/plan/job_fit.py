@@ -14,22 +14,11 @@ from llmdyno.hardware.targets import UNSUPPORTED
 from llmdyno.plan.job import Job
 from llmdyno.plan.job_recipe import with_notes, with_setting
 from llmdyno.units import GIB
-from llmdyno.worker.servers.flags import flag_name
+from llmdyno.worker.engines import engine_named
 
 CACHE_MARGIN = 0.9  # a chosen context leaves this much of the estimated room for the estimate's error
 CONTEXT_STEP = 256
 _UNKNOWN_MEMORY = 2**50
-_ALIASES = {
-    **dict.fromkeys(("-tp", "--tp-size", "--tensor-parallel-size"), "--tp"),
-    "--context-length": "--max-model-len",
-    "--mem-fraction-static": "--gpu-memory-utilization",
-    "-q": "--quantization",
-    "-pp": "--pp",
-    "--pipeline-parallel-size": "--pp",
-    "--pp-size": "--pp",
-    **dict.fromkeys(("-dp", "--data-parallel-size", "--dp-size", "--enable-dp-attention"), "--dp-attention"),
-    **dict.fromkeys(("-dcp", "--decode-context-parallel-size"), "--dcp"),
-}
 # These change what a GPU holds in ways that the estimate does not follow.
 _UNMODELLED = (
     *("quantization", "cpu_offload_gb", "offload_group_size", "pp", "dcp", "pcp", "dp_attention"),
@@ -41,11 +30,7 @@ _BY_MEMORY = ("memory_bytes", "budget_bytes", "kv_cache_bytes", "kv_cache_tokens
 def effective_settings(job: Job) -> dict[str, str]:
     """The job's neutral settings and, over them, its raw arguments under the same names."""
     values = {name: str(value) for name, value in job.settings.items() if value not in (None, False)}
-    for word, following in zip(job.args, (*job.args[1:], ""), strict=False):
-        if name := flag_name(word, _ALIASES):
-            value = word.partition("=")[2] or ("True" if flag_name(following, {}) else following)
-            values[name.lstrip("-").replace("-", "_")] = value
-    return values
+    return values | engine_named(job.engine).settings_in(job.args)
 
 
 def setup_of(job: Job, device: Device) -> Setup:

@@ -12,12 +12,10 @@ from llmdyno.plan.env import DEFAULT, FORWARDED
 from llmdyno.plan.job import Job
 from llmdyno.plan.recipe_safety import SERVER_FLAGS, long_name
 from llmdyno.plan.recipes import Dropped, RecipeChoices, Resolved
-from llmdyno.worker.servers import vllm
-from llmdyno.worker.servers.flags import flag_name
+from llmdyno.worker.engines import engine_named
 
 _VARIABLES = {"gpu_memory_utilization": "GPU_MEM_UTIL", "max_model_len": "MAX_MODEL_LEN"}
 _PARSERS = {"gpu_memory_utilization": parse_share, "max_model_len": parse_count}
-_ALIASES = {**vllm.ALIASES, "-cc": "--compilation-config", "-q": "--quantization"}
 _BESIDE_A_PROFILE = {"--reasoning-parser", "--max-model-len"}
 _TUNED = "the tuned profile decides the set-up"
 
@@ -69,7 +67,8 @@ def with_recipe(job: Job, recipe: Resolved) -> Job:
         and str(own.get("gpu_memory_utilization")) == job.env["GPU_MEM_UTIL"]
     ):
         del own["gpu_memory_utilization"]
-    taken = {flag_name(word, _ALIASES) for word in (*vllm.engine_flags(own), *job.args)} | {"--tensor-parallel-size"}
+    engine = engine_named(job.engine)
+    taken = {engine.flag_name(word) for word in (*engine.flags_for(own), *job.args)} | {"--tensor-parallel-size"}
     applied = Resolved(recipe.source, recipe.variant, recipe.model, recipe.tp, recipe.memory_gb)
     applied.dropped = [entry for entry in recipe.dropped if entry.setting not in job.args]
     words: list[str] = []

@@ -13,7 +13,7 @@ from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.setup import layered_env, make_job, place
-from llmdyno.worker.engines import OFFLINE_ENGINES
+from llmdyno.worker.engines import engine_named
 
 DEFAULT_DURATION_S = 30.0
 SMOKE_TOKENS = 16
@@ -98,7 +98,7 @@ def _with_workload(job: Job, workload: Workload, env: Env, length: Length, optio
         point = {"id": "script", "workload": "script", "duration_s": length.duration_s, "iterations": length.iterations}
         if options.stall_s is None:
             changes["stall_s"] = (job.stall_s or 0) + duration  # a script may say nothing while it works
-    elif job.engine not in OFFLINE_ENGINES:
+    elif not engine_named(job.engine).runs_offline:
         return Skip(job.gpu.name, job.model, f"{job.engine} runs as a server alone: use 'llmdyno sweep'")
     elif job.engine == "transformers" and len(job.gpus) > 1:
         return Skip(job.gpu.name, job.model, "the transformers engine runs on one GPU, so it has no tp")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from llmdyno.fit.estimate import Device
 from llmdyno.fit.model import Model
 from llmdyno.plan.job import Job
-from llmdyno.worker.servers import ENGINES
+from llmdyno.worker.engines import serving_engines
 
 USEFUL_CONTEXT = 8192
 _LOAD_KEYS = ("workload", "isl", "osl", "conc", "rate", "dataset", "prefix_len", "prompts_digest")
@@ -59,7 +59,7 @@ def measured_shapes(results: Iterable[Mapping[str, Any]]) -> list[Measured]:
 
 def _shape(result: Mapping[str, Any]) -> Shape | None:
     setup, gpus = result.get("setup") or {}, (result.get("hardware") or {}).get("gpus")
-    if result.get("engine") not in ENGINES or not gpus:
+    if result.get("engine") not in serving_engines() or not gpus:
         return None
     words = " ".join(setup.get("args") or ()).replace("=", " ").split()
     backend = dict(pairwise(words)).get("--attention-backend")

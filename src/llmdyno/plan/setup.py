@@ -13,17 +13,16 @@ from llmdyno.hardware.inventory import Slot
 from llmdyno.hub.weights import Weights
 from llmdyno.plan import env as variables
 from llmdyno.plan.facts import Facts, WeightsKey
-from llmdyno.plan.images import default_image
 from llmdyno.plan.job import Job, Notice, Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.tuned import below_settings, tuned_warnings
 from llmdyno.units import GIB
+from llmdyno.worker.engines import engine_named
 
 LAUNCH_TIMEOUT_S = 2 * 3600
 STALL_S = 600
 ENGINE_RAM = 4 * GIB  # an engine's own processes
 SCRIPT_RAM = GIB // 4
-CPU_KV_BYTES = 2 * GIB
 _LIBRARY_LOGGING = ("HIPBLASLT_LOG_MASK", "HIPBLASLT_LOG_LEVEL", "ROCBLAS_LAYER", "MIOPEN_ENABLE_LOGGING_CMD")
 _SECRET_FLAGS = ("--hf-token", "--api-key", "--admin-api-key")
 
@@ -90,7 +89,11 @@ def make_job(
     usual = usual_runtime(facts.in_engine_container, bool(options.python), bool(slot.gpu.host))
     runtime = options.runtime or machine_settings.runtime or usual
     image = (
-        options.image or model.image or slot.entry.image or machine_settings.image or default_image(engine, slot.gpu)
+        options.image
+        or model.image
+        or slot.entry.image
+        or machine_settings.image
+        or engine_named(engine).default_image(slot.gpu.arch, slot.gpu.vendor)
     )
     bare_metal = not RUNTIMES[runtime].runs_in_image(slot.runtime_options)
     if image is None and not bare_metal:
@@ -171,13 +174,11 @@ def _arguments(
             hint = "Everyone on the machine can read arguments. Pass it as a variable, in .config/tokens.yaml."
             raise InputError(f"{where}: an argument for {model.name} holds a secret.", hint)
     ours: list[str] = []
-    if random and engine != "script" and "dummy" not in " ".join(given):
-        ours += ["--load-format", "dummy"]
-    # On a CPU the share is one of the machine's RAM, and 85% of that is seldom free.
-    unsized = "VLLM_CPU_KVCACHE_SPACE" not in env and not any("memory" in word for word in given)
+    if random and not engine_named(engine).asks_for_random_weights(given):
+        ours += engine_named(engine).random_weight_flags
     usual_share = "GPU_MEM_UTIL" in env and env["GPU_MEM_UTIL"].origin == variables.DEFAULT
-    if engine == "vllm" and slot.gpu.vendor == "cpu" and unsized and usual_share:
-        ours += ["--kv-cache-memory-bytes", str(CPU_KV_BYTES)]
+    if slot.gpu.vendor == "cpu" and usual_share:
+        ours += engine_named(engine).cpu_arguments(given, env)
     return (*ours, *given)
 
 

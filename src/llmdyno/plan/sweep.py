@@ -12,9 +12,8 @@ from llmdyno.config.sweep_file import FLAGS_KEY, Sweep
 from llmdyno.config.sweep_values import AXES, LOAD_AXES
 from llmdyno.errors import InputError
 from llmdyno.plan.sweep_loads import DEFAULT_LENGTHS, point_id, serving_point
+from llmdyno.worker.engines import engine_named, serving_engines
 from llmdyno.worker.redaction import is_secret_name, url_passwords
-from llmdyno.worker.servers import ENGINES, server_command
-from llmdyno.worker.servers.flags import ServerSpec, UnsupportedSetting, expert_parallel
 
 MAX_POINTS = 20_000
 DEFAULT_CONCURRENCY = (1, 4, 16, 64)
@@ -177,13 +176,6 @@ def lightest(points: Sequence[SweepPoint]) -> list[SweepPoint]:
 
 def impossible(engine: str, settings: Mapping[str, Any], args: Sequence[str] = ()) -> str | None:
     """Why no machine could start this server, if that is so."""
-    if engine not in ENGINES:
-        return f"{engine} is not a server: choose from {', '.join(ENGINES)}"
-    tp, ep = settings.get("tp") or 1, expert_parallel(settings)
-    if engine == "sglang" and tp % ep:  # in the others it is a switch
-        return f"ep {ep} does not divide tp {tp}"
-    try:
-        server_command(ServerSpec(engine, "model", settings, args))
-    except UnsupportedSetting as error:
-        return str(error)
-    return None
+    if engine not in serving_engines():
+        return f"{engine} is not a server: choose from {', '.join(serving_engines())}"
+    return engine_named(engine).refusal(settings, args)

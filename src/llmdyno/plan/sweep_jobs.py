@@ -20,7 +20,7 @@ from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.setup import make_job, place
 from llmdyno.plan.sweep import ServerChoice, Skipped, SweepPoint, gpus_needed, impossible, shortened
 from llmdyno.plan.sweep_time import ModelSize, Pace
-from llmdyno.worker.servers.flags import DRAFT_MODEL
+from llmdyno.worker.engines.flags import DRAFT_MODEL
 
 TIME_LIMIT_FACTOR = 10  # over the estimate, which is rough. A hang is caught by its silence, long before.
 POOL_TEAMS = 4

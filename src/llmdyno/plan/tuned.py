@@ -11,10 +11,10 @@ from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, notice
 from llmdyno.hardware.inventory import Slot
-from llmdyno.plan.arguments import flags_of, without
 from llmdyno.plan.job import Notice
 from llmdyno.plan.options import LaunchOptions
-from llmdyno.worker.servers.flags import UnsupportedSetting
+from llmdyno.worker.engines import engine_named
+from llmdyno.worker.engines.flags import UnsupportedSetting
 
 
 def with_tuned(options: LaunchOptions, name: str | None) -> LaunchOptions:
@@ -43,7 +43,7 @@ def tuned_models(models: list[ModelEntry], options: LaunchOptions) -> list[Model
     return [
         replace(
             model,
-            args=without(profile.args, options.args, profile.engine),
+            args=engine_named(profile.engine).without(profile.args, options.args),
             tp=profile.tp,
             revision=profile.revision if model.name == profile.model else model.revision,
         )
@@ -55,7 +55,8 @@ def below_settings(model: ModelEntry, options: LaunchOptions, settings: Mapping[
     """What a command sets itself, such as a sweep's axis, must not be undone by the profile's flags."""
     if (profile := options.tuned) and settings:
         with suppress(UnsupportedSetting):  # which the command reports itself
-            return replace(model, args=without(model.args, flags_of(settings, profile.engine), profile.engine))
+            engine = engine_named(profile.engine)
+            return replace(model, args=engine.without(model.args, engine.flags_for(settings)))
     return model
 
 

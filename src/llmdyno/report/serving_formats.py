@@ -10,7 +10,7 @@ from typing import Any
 from llmdyno.analysis.pareto import gpu_count
 from llmdyno.hardware.cards import card_by_name
 from llmdyno.results.foreign import COUNTS, ENERGY, LATENCY, RATES
-from llmdyno.worker.servers.flags import expert_parallel
+from llmdyno.worker.engines.flags import expert_parallel
 
 Result = Mapping[str, Any]
 

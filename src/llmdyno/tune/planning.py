@@ -16,7 +16,6 @@ from llmdyno.hardware.targets import target_of
 from llmdyno.orchestrator.facts import gather_facts, look_up_weights
 from llmdyno.orchestrator.fit_jobs import Fitter
 from llmdyno.orchestrator.start import confirm, make_plan, start
-from llmdyno.plan.arguments import flags_of, without
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Plan, Skip
 from llmdyno.plan.job_recipe import with_variables
@@ -35,8 +34,9 @@ from llmdyno.tune.search.earlier import known_setups
 from llmdyno.tune.space import ORIGIN, SHIPPED, Situation, knobs_for
 from llmdyno.tune.space_file import load_space
 from llmdyno.units import format_duration
+from llmdyno.worker.engines import engine_named
+from llmdyno.worker.engines.flags import UnsupportedSetting
 from llmdyno.worker.redaction import spells_a_secret
-from llmdyno.worker.servers.flags import UnsupportedSetting
 from llmdyno.workloads.datasets import load_dataset
 
 SHORT_BUDGET_S = 600
@@ -95,7 +95,7 @@ def _baselines(facts: Facts, order: Order, options: LaunchOptions) -> tuple[list
     _refuse_conflicts(order, engine, model.tp, model.type)
     # As arguments, so that the profile holds them.
     own = _precision_flags(order, engine)
-    model = replace(model, args=(*without(model.args, own, engine), *own))
+    model = replace(model, args=(*engine_named(engine).without(model.args, own), *own))
     look_up_weights(facts, [model], options)
     dataset, inputs, own_settings = _dataset(facts.workspace, order)
     task = "offline" if engine == "transformers" else "serving"
@@ -141,7 +141,7 @@ def _refuse_conflicts(order: Order, engine: str, tp: int, kind: str | None) -> N
 def _precision_flags(order: Order, engine: str) -> list[str]:
     quantised = order.precision == "fp8"
     try:
-        flags = flags_of({"dtype": None if quantised else order.precision, "ep": order.ep}, engine)
+        flags = engine_named(engine).flags_for({"dtype": None if quantised else order.precision, "ep": order.ep})
     except UnsupportedSetting as error:
         raise InputError(f"--precision: {error}.", "Leave it out.") from None
     return flags + (["--quantization", "fp8"] if quantised else [])

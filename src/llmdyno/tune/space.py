@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from llmdyno.plan.arguments import value_of, without
 from llmdyno.plan.job import Job
 from llmdyno.tune.space_file import Choice, KnobSpec
+from llmdyno.worker.engines import Engine, engine_named
 
 __all__ = ["SHIPPED", "Choice", "Knob", "Pairs", "Setup", "Situation", "apply", "knobs_for", "ordered"]
 
@@ -68,7 +68,7 @@ def knobs_for(specs: Sequence[KnobSpec], job: Job, situation: Situation) -> tupl
     knobs, left_out = [], {}
     device = (job.gpu.vendor, job.gpu.arch or "")
     for spec in specs:
-        offered = _choices(spec, situation, job.engine)
+        offered = _choices(spec, situation, engine_named(job.engine))
         choices = {label: c for label, c in offered.items() if _changes(job, spec, label, c)}
         if spec.on and not any(fnmatchcase(name, pattern.lower()) for name in device for pattern in spec.on):
             left_out[spec.name] = f"it is for {', '.join(spec.on)}"
@@ -92,7 +92,7 @@ def ordered(knobs: Sequence[Knob], findings: Collection[str]) -> list[Knob]:
     return [*knobs[:leading], *sorted(knobs[leading:], key=rank)]
 
 
-def _choices(spec: KnobSpec, situation: Situation, engine: str) -> dict[str, Choice]:
+def _choices(spec: KnobSpec, situation: Situation, engine: Engine) -> dict[str, Choice]:
     values: list[str] = []
     for value in spec.values:
         if sized := re.fullmatch(r"(?:(\d{1,6}) ?\* ?)?(conc|isl|osl)(?: ?\* ?(\d{1,6}))?", value.lower()):
@@ -105,24 +105,26 @@ def _choices(spec: KnobSpec, situation: Situation, engine: str) -> dict[str, Cho
     return {value: _flag_choice(spec.flag, value, engine) for value in values} if spec.flag else spec.choices
 
 
-def _flag_choice(flag: str, value: str, engine: str) -> Choice:
-    """A switch takes no value. Only vLLM has a --no- form of each, and a dotted flag's value is JSON."""
+def _flag_choice(flag: str, value: str, engine: Engine) -> Choice:
+    """A switch takes no value. A dotted flag's value is JSON."""
     if "." in flag or value.lower() not in ("true", "false"):
         return Choice(args=(flag, value))
     if value.lower() == "true":
         return Choice(args=(flag,))
-    negated = engine == "vllm" and not flag.startswith("--no-")
-    return Choice(args=(f"--no-{flag.lstrip('-')}",)) if negated else Choice(drop=(flag,))
+    if engine.negates_switches and not flag.startswith("--no-"):
+        return Choice(args=(f"--no-{flag.lstrip('-')}",))
+    return Choice(drop=(flag,))
 
 
 def _changes(job: Job, spec: KnobSpec, label: str, choice: Choice) -> bool:
+    engine = engine_named(job.engine)
     flags = [word for word in choice.args if word.startswith("-")]
-    untouched = without(job.args, [*flags, *choice.drop], job.engine) == job.args and not set(choice.env) & set(job.env)
+    untouched = engine.without(job.args, [*flags, *choice.drop]) == job.args and not set(choice.env) & set(job.env)
     if untouched:
         return bool(choice.args or choice.env) and label != spec.default
     new = _chosen(job, choice)
     words = [word for word in (*job.args, *flags) if word.startswith("-")]
-    differ = any(value_of(job.args, word, job.engine) != value_of(new.args, word, job.engine) for word in words)
+    differ = any(engine.value_of(job.args, word) != engine.value_of(new.args, word) for word in words)
     return differ or new.env != job.env
 
 
@@ -131,7 +133,7 @@ def _chosen(job: Job, choice: Choice) -> Job:
     whole = [word for word in choice.args if "." not in word.partition("=")[0]]
     return msgspec.structs.replace(
         job,
-        args=(*without(job.args, [*whole, *choice.drop], job.engine), *choice.args),
+        args=(*engine_named(job.engine).without(job.args, [*whole, *choice.drop]), *choice.args),
         env=job.env | choice.env,
         env_origin=job.env_origin | dict.fromkeys(choice.env, ORIGIN),
     )

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llmdyno.config.env import NAME, read_env
-from llmdyno.config.models import ENGINES, read_arguments
+from llmdyno.config.models import read_arguments
 from llmdyno.config.yamlfile import Node, load_yaml
 from llmdyno.errors import suggest
+from llmdyno.worker.engines import ENGINES
 from llmdyno.worker.redaction import is_secret_name, spells_a_secret
 
 MAX_KNOBS = 64

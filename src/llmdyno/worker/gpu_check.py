@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from .context import Context, KnownFailure
+from .engines import engine_named
 
 # In a process of its own, so that no context stays on the card and the engine may still fork.
 _SURVEY = """
@@ -40,12 +41,14 @@ def check_gpus(context: Context) -> None:
         answer = subprocess.run([sys.executable, "-c", _SURVEY], stdout=subprocess.PIPE, text=True, check=True).stdout
     survey = json.loads(answer.rpartition("SURVEY")[2].splitlines()[0])
     context.facts(versions={name: survey[name] for name in ("rocm", "cuda") if survey[name]})
-    verify(planned, survey, context.spec["engine"])
+    engine = engine_named(context.spec["engine"])
+    verify(planned, survey, engine.name)
     smi, arch = str(survey["smi"]), planned[0]["arch"]
-    if smi.startswith("gfx") and arch and smi != arch and context.spec["engine"] == "vllm":
+    if smi.startswith("gfx") and arch and smi != arch and engine.picks_kernels_by_amdsmi:
         context.warn(
             "amdsmi-mismatch",
-            f"amdsmi lists a {smi} first, but this job runs on a {arch}: vLLM may choose kernels for the wrong card.",
+            f"amdsmi lists a {smi} first, but this job runs on a {arch}: "
+            f"{engine.title} may choose kernels for the wrong card.",
         )
 
 

@@ -23,6 +23,8 @@ LIBRARY_LOGS = "library"
 POINTS = "points"
 LIBRARY_LOG_BYTES = 128 * 2**20  # a file; a script can log gigabytes an hour
 
+KEY_VARIABLE = "LLMDYNO_API_KEY"  # the key that an endpoint asks its clients for
+
 # The runners that older model lists name, and the built-in workload that each stands for.
 BUILTIN_RUNNERS = {
     "qwen_text.py": "text",

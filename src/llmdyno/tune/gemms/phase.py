@@ -7,7 +7,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from llmdyno.files import regular_files, safe_name, short_hash, write_atomically, write_json
-from llmdyno.plan.arguments import value_of
 from llmdyno.plan.job import Job
 from llmdyno.results.store import Run
 from llmdyno.tune import jobs
@@ -15,6 +14,7 @@ from llmdyno.tune.bench import JobBench, analysis_of
 from llmdyno.tune.folder import read_bytes
 from llmdyno.tune.gemms import ranking as gemms
 from llmdyno.tune.tuner import Tuner
+from llmdyno.worker.engines import engine_named
 from llmdyno.worker.kernels.activation import UNTUNED
 
 TITLES = {"tunableop": "TunableOp's GEMMs", "hipblaslt": "hipBLASLt's tuning", "moe": "the Triton MoE config"}
@@ -64,7 +64,9 @@ def _work(survey: Run, job: Job, bench: JobBench) -> dict[str, Any]:
         order = bench.manifest.order
         sizes = sorted({1, order.conc, order.isl, order.isl * min(order.conc, 8)})
         flags = ["--tp-size", str(len(job.gpus)), "--batch-size", *map(str, sizes)]
-        flags += [f for f in ("--enable-expert-parallel", "--trust-remote-code") if value_of(job.args, f, "vllm") == ""]
+        for switch in ("--enable-expert-parallel", "--trust-remote-code"):
+            if engine_named(job.engine).value_of(job.args, switch) == "":
+                flags.append(switch)
         kind = name.partition("dtype=")[2].partition(",")[0].removesuffix(".json")
         work["moe"] = {"name": name, "flags": flags + (["--dtype", kind] if kind else [])}
     return {role: items for role, items in work.items() if items}

@@ -1,12 +1,34 @@
-"""Engines that run the offline workloads. Each module has a class `Engine` that fulfils `base.OfflineEngine`."""
+"""What is known of each engine. A new one is a file here and a line in `ENGINES`.
 
-from importlib import import_module
+The host plans with these classes and the worker starts servers with them, so they import no engine.
+"""
 
-from ..context import Context
-from .base import OfflineEngine
+from .atom import Atom
+from .base import Engine
+from .script import Script
+from .sglang import Sglang
+from .transformers import Transformers
+from .vllm import Vllm
 
-OFFLINE_ENGINES = {"vllm": "vllm_engine", "transformers": "transformers_engine"}
+__all__ = ["DEFAULT_ENGINE", "ENGINES", "SCRIPT_ENGINE", "Engine", "engine_named", "serving_engines"]
+
+# Those that a user can choose.
+ENGINES: dict[str, Engine] = {
+    "vllm": Vllm(),
+    "sglang": Sglang(),
+    "atom": Atom(),
+    "transformers": Transformers(),
+}
+DEFAULT_ENGINE = Vllm.name
+SCRIPT_ENGINE = Script(ENGINES.values())
 
 
-def create_engine(context: Context, point: dict[str, object]) -> OfflineEngine:
-    return import_module(f"{__package__}.{OFFLINE_ENGINES[context.spec['engine']]}").Engine(context, point)
+def engine_named(name: str) -> Engine:
+    """The engine of a job. A name that a user gave is checked against `ENGINES` first, where it is read."""
+    if name == SCRIPT_ENGINE.name:
+        return SCRIPT_ENGINE
+    return ENGINES[name]
+
+
+def serving_engines() -> list[str]:
+    return [name for name, engine in ENGINES.items() if engine.serves]

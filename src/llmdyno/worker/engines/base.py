@@ -1,52 +1,264 @@
-"""What the offline workloads need of an engine."""
+"""What llmdyno needs to know of an engine. Every ability is off until an engine claims it."""
 
-import json
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+import shutil
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
-# A prompt is a list of parts: {"text": str} or {"image": PIL image}.
-Prompt = list[dict[str, Any]]
+from .flags import Settings, UnsupportedSetting, asks_for_something, flag_name, given_flags, is_negated
 
+TORCH_INDEX = "https://download.pytorch.org/whl/{}"
 
-@dataclass
-class Reply:
-    input_tokens: int
-    output_tokens: int | None = None
-    text: str | None = None
-    embedding: Any = None
-    ttft_s: float | None = None
-    decode_s: float | None = None  # from the first token to the last
-    cached_tokens: int = 0
+# Whether the installed release has a flag.
+Knows = Callable[[str], bool]
 
 
-class OfflineEngine(Protocol):
-    def run(self, prompts: list[Prompt], max_tokens: int) -> list[Reply]:
-        """All the prompts as one batch, in their order."""
-
-    def trace(self, folder: Path) -> AbstractContextManager[None]:
-        """Profile what runs inside into `folder`."""
-
-    def memory(self) -> dict[str, int]:
-        """Those of weight_bytes, kv_cache_bytes and kv_cache_tokens that the engine can tell."""
+def current_release(flag: str) -> bool:
+    """Assumed where no installed release can be asked."""
+    return True
 
 
-def text_of(prompt: Prompt) -> str:
-    return "\n".join(part["text"] for part in prompt if "text" in part)
+@dataclass(frozen=True)
+class ServerSpec:
+    model: str
+    settings: Settings = field(default_factory=dict)
+    args: Sequence[str] = ()
+    host: str = "127.0.0.1"
+    port: int = 8000
+    inner_port: int | None = None  # for an engine whose own processes meet on a fixed port
+    revision: str | None = None
+    trace_dir: str | None = None  # switches the profile routes on
+    trace_shapes: bool = False
+    quiet: bool = False  # log no requests: that costs time, and would make a hung server look alive
+    admin_key: str = field(default="", repr=False)  # for the profile routes, where the engine guards them
 
 
-def pictures_of(prompt: Prompt) -> list[Any]:
-    return [part["image"] for part in prompt if "image" in part]
+class InstallWay(NamedTuple):
+    source: str  # for the user to read
+    pip_installs: Sequence[Sequence[str]]  # the arguments of each `pip install`, in order
+    conda_packages: Sequence[str] = ()  # with these, conda-forge makes the environment instead of venv
 
 
-def without_placeholder(text: str) -> str:
-    """Prompts written for DeepSeek-OCR mark the picture's place, which a chat template does itself."""
-    return text.replace("<image>", "").strip()
+class Engine:
+    name: str  # as users write it
+    title: str  # as its makers write it
 
+    # Abilities.
+    serves = False  # an OpenAI-style API, by `program` and `server_flags`
+    listens_on_socket = False  # so that its port need not be open to the machine's other users
+    runs_offline = False  # by the driver of its name in worker/offline/
+    splits_over_gpus = False
+    takes_recipes = False
+    takes_kernels = False  # operators that `tune` has replaced
+    has_memory_model = False  # it reserves a share of the memory, and fills that with cache
+    loads_fp8 = False  # it can quantise as it loads
+    follows_card_table = False  # the back ends and variables of hardware/targets are about it
+    negates_switches = False  # each switch has a --no- form
+    picks_kernels_by_amdsmi = False  # by the first card listed there, which need not be the job's
+    weight_formats: tuple[str, ...] = ()
 
-def read_model_json(model_path: str | None, name: str) -> dict[str, Any]:
-    try:
-        return json.loads(Path(model_path or "", name).read_text())
-    except (OSError, ValueError):
-        return {}
+    # Where it comes from.
+    images: Mapping[str, str] = {}  # by architecture or vendor; pinned, so that figures can be repeated
+    package: str | None = None  # what Python imports, for an engine that is built on PyTorch
+    also_installed_with: tuple[str, ...] = ()  # engines whose `init --install` environment holds this one too
+
+    # Its flags. The first three go from a neutral setting to the flag that takes the same value.
+    size_flags: Mapping[str, str] = {}  # left out at 1, since older releases lack some of them
+    valued_flags: Mapping[str, str] = {}
+    switch_flags: Mapping[str, str] = {}
+    other_flags: Mapping[str, str] = {}  # from a flag that `flags_for` writes by a rule of its own, to its setting
+    flag_groups: Mapping[str, tuple[str, ...]] = {}  # for a setting whose value no single flag holds
+    lacking_settings: Mapping[str, str] = {}  # each with the words for it in the refusal
+    aliases: Mapping[str, str] = {}  # from another spelling of a flag to the usual one
+    random_weight_flags: tuple[str, ...] = ()
+    cpu_dtype: str | None = None  # where it does not keep the model's own on a CPU
+
+    # Its variables.
+    fixed_variables: Mapping[str, str] = {}  # for every launch
+    cache_variables: Mapping[str, str] = {}  # each names a folder of the compile cache
+    cpu_cache_variable: str | None = None  # the KV cache's size on a CPU, in GiB
+    key_variable: str | None = None  # makes its server ask for a key
+    admin_key_variable: str | None = None
+
+    # Its server.
+    health_route = "/health"
+    help_flag = "--help"
+    flag_files: Mapping[str, str] = {}  # a file of its package that came with a flag, and so proves it at no cost
+    metric_names: Mapping[str, str] = {}  # from a name on /metrics to the reading of load/engine_metrics.py
+
+    # Its log. The one group of each pattern holds the figure.
+    log_signature: str | None = None  # tells its log from the default engine's
+    stage_patterns: Mapping[str, str] = {}  # seconds, by the name of a stage of start-up
+    memory_patterns: Mapping[str, str] = {}  # weight_bytes and kv_cache_bytes in GiB, and kv_cache_tokens
+    unknown_variable_pattern: str | None = None
+
+    # Images and installing.
+
+    def default_image(self, arch: str | None, vendor: str) -> str | None:
+        return self.images.get(arch or "") or self.images.get(vendor)
+
+    def release_of(self, image: str | None) -> tuple[int, ...] | None:
+        """The engine's version, where the image's tag is known to be that."""
+        return None
+
+    def cannot_load(self, image: str | None, architectures: Sequence[str], args: Sequence[str] = ()) -> str | None:
+        """Why the image's release surely lacks a model's class, if that is so."""
+        return None
+
+    def too_old_for_recipe(self, image: str | None, needed_release: str | None) -> str | None:
+        return None
+
+    def install_ways(self, vendor: str) -> list[InstallWay]:
+        """For `init --install`, best first."""
+        return []
+
+    @property
+    def required_packages(self) -> list[str]:
+        if self.package is None:
+            return []
+        return ["torch", self.package]
+
+    def is_installed(self) -> bool:
+        """In this Python, or on this PATH."""
+        return self.package is not None and bool(find_spec(self.package) or shutil.which(self.package))
+
+    # From neutral settings to flags.
+
+    def flags_for(self, settings: Settings, knows: Knows = current_release) -> list[str]:
+        """With no model, host or port. Raises UnsupportedSetting."""
+        for setting, what in self.lacking_settings.items():
+            if asks_for_something(settings.get(setting)):
+                raise UnsupportedSetting(f"{self.name} has no setting for {what}")
+        flags = []
+        for setting, flag in self.size_flags.items():
+            if (settings.get(setting) or 1) > 1:
+                flags += [flag, str(settings[setting])]
+        for setting, flag in self.valued_flags.items():
+            if settings.get(setting) is not None:
+                flags += [flag, str(settings[setting])]
+        for setting, flag in self.switch_flags.items():
+            if settings.get(setting):
+                flags.append(flag)
+        return flags
+
+    def refusal(self, settings: Settings, args: Sequence[str] = ()) -> str | None:
+        """Why no machine could start it so, if that is the case."""
+        if not self.splits_over_gpus and (settings.get("tp") or 1) > 1:
+            return f"the {self.name} engine runs on one GPU, so it has no tp"
+        try:
+            self.flags_for(settings)
+        except UnsupportedSetting as error:
+            return str(error)
+        return None
+
+    def cpu_arguments(self, args: Sequence[str], env: Container[str]) -> list[str]:
+        """What to add on a CPU, for a user who has not chosen a share of the memory."""
+        return []
+
+    # Reading and changing a user's raw flags.
+
+    def flag_name(self, word: str) -> str | None:
+        """The usual spelling of a flag. None for a value."""
+        return flag_name(word, self.aliases)
+
+    def value_of(self, args: Sequence[str], flag: str) -> str | None:
+        """The last value that `args` give a flag: empty for a switch, and None if it is absent or negated."""
+        value = None
+        for given in given_flags(args, self.aliases):
+            if given.name != self.flag_name(flag):
+                continue
+            value = given.value
+            if given.negated and not is_negated(flag):
+                value = None
+        return value
+
+    def settings_in(self, args: Sequence[str]) -> dict[str, str]:
+        """Each flag's value as it was typed, and "True" or "False" for a switch.
+
+        The key is the flag's neutral setting. A flag that has none goes by its own name, as in `cpu_offload_gb`.
+        """
+        neutral_names = self._settings_by_flag()
+        settings = {}
+        for given in given_flags(args, self.aliases):
+            own_name = given.name.lstrip("-").replace("-", "_")
+            settings[neutral_names.get(given.name, own_name)] = given.value or str(not given.negated)
+        return settings
+
+    def asks_for_random_weights(self, args: Sequence[str]) -> bool:
+        for wanted in given_flags(self.random_weight_flags, self.aliases):
+            value = self.value_of(args, wanted.name)
+            if value is not None and wanted.value in ("", value):
+                return True
+        return False
+
+    def without(self, args: Sequence[str], flags: Iterable[str]) -> tuple[str, ...]:
+        """`args` less the flags that `flags` name, in any spelling, and less their values."""
+        unwanted = {self.flag_name(word) for word in flags}
+        kept = []
+        keeping = True
+        for word in args:
+            name = self.flag_name(word)
+            if name is not None:
+                keeping = name not in unwanted
+            if keeping:
+                kept.append(word)
+        return tuple(kept)
+
+    def without_settings(self, args: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
+        """`args` less the flags that set these neutral settings."""
+        unwanted = set(names)
+        flags = [flag for flag, setting in self._settings_by_flag().items() if setting in unwanted]
+        for setting in unwanted:
+            flags += self.flag_groups.get(setting, ())
+        return self.without(args, flags)
+
+    def overlay(self, flags: Sequence[str], args: Sequence[str]) -> list[str]:
+        """Our `flags` and then the user's `args`, which replace those that they set again."""
+        return [*self.without(flags, args), *args]
+
+    def _settings_by_flag(self) -> dict[str, str]:
+        settings = dict(self.other_flags)
+        for table in (self.size_flags, self.valued_flags, self.switch_flags):
+            for setting, flag in table.items():
+                settings[flag] = setting
+        return {self.flag_name(flag) or flag: setting for flag, setting in settings.items()}
+
+    # Starting it.
+
+    def launch_variables(self, cache: str) -> dict[str, str]:
+        variables = dict(self.fixed_variables)
+        for variable, folder in self.cache_variables.items():
+            variables[variable] = f"{cache}/{folder}"
+        return variables
+
+    def program(self, python: str) -> list[str]:
+        """The server's command line, up to its arguments."""
+        raise NotImplementedError(f"{self.name} has no server")
+
+    def server_flags(self, spec: ServerSpec, knows: Knows) -> list[str]:
+        """The model, where to listen, and `flags_for` the settings."""
+        raise NotImplementedError(f"{self.name} has no server")
+
+    def server_command(self, spec: ServerSpec, python: str = "python3", knows: Knows = current_release) -> list[str]:
+        """Raises UnsupportedSetting."""
+        return [*self.program(python), *self.overlay(self.server_flags(spec, knows), spec.args)]
+
+    def server_variables(self, spec: ServerSpec, knows: Knows = current_release) -> dict[str, str]:
+        variables = dict(self.fixed_variables)
+        if self.admin_key_variable and spec.admin_key:
+            variables[self.admin_key_variable] = spec.admin_key
+        return variables
+
+    def profile_request(self, spec: ServerSpec) -> dict[str, Any] | None:
+        """The body of `POST /start_profile`."""
+        return None
+
+    def behind_gate(self, args: Sequence[str], model_name: str, socket: str, media_urls: bool) -> list[str]:
+        """`args`, with what it needs to stand behind the key check of `serve`."""
+        return list(args)
+
+    def with_default(self, args: Sequence[str], flag: str, value: str) -> list[str]:
+        if self.value_of(args, flag) is None:
+            return [*args, flag, value]
+        return list(args)

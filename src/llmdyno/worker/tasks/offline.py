@@ -4,13 +4,13 @@ import json
 import time
 import traceback
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from ..context import Context
-from ..engines import create_engine
-from ..engines.base import OfflineEngine, Prompt, Reply, text_of
 from ..gpu_check import check_gpus
-from ..offline_metrics import Iteration, summarize
+from ..offline.base import OfflineDriver, Prompt, Reply, text_of
+from ..offline.metrics import Iteration, summarize
 
 TRACE_TOKENS = {"timed": 16, "eager": 4, "rocprof": 16}
 OUTPUT_CHARACTERS = 2000
@@ -19,8 +19,8 @@ OUTPUTS = 16
 
 def run(
     context: Context,
-    worth_timing: Callable[[OfflineEngine, dict[str, Any]], bool] = lambda *_: True,
-    after: Callable[[OfflineEngine, dict[str, Any]], None] = lambda *_: None,
+    worth_timing: Callable[[OfflineDriver, dict[str, Any]], bool] = lambda *_: True,
+    after: Callable[[OfflineDriver, dict[str, Any]], None] = lambda *_: None,
 ) -> None:
     spec = context.spec
     point: dict[str, Any] = spec["points"][0] | {
@@ -29,7 +29,7 @@ def run(
     prompts, max_tokens = point["prompts"], point["sampling"]["max_tokens"]
     context.record_versions()
     check_gpus(context)
-    engine = create_engine(context, point)
+    engine = import_module(f"..offline.{spec['engine']}", __package__).Driver(context, point)
     context.begin(point)
     with context.stage("warm-up"):
         # A whole iteration, since libraries plan anew for each length: after half of one, an H100 read 14% low.
@@ -54,7 +54,7 @@ def _open_pictures(prompts: list[Prompt], inputs: dict[str, str]) -> list[Prompt
     return [[{"image": picture(part["image"])} if "image" in part else part for part in prompt] for prompt in prompts]
 
 
-def _measure(context: Context, engine: OfflineEngine, point: dict[str, Any]) -> None:
+def _measure(context: Context, engine: OfflineDriver, point: dict[str, Any]) -> None:
     iterations: list[Iteration] = []
     outputs: list[dict[str, Any]] = []
     with context.window(point) as window:
@@ -88,7 +88,7 @@ def _output(prompt: Prompt, reply: Reply) -> dict[str, Any]:
     return asked | {"text": (reply.text or "")[:OUTPUT_CHARACTERS], "output_tokens": reply.output_tokens}
 
 
-def _trace(context: Context, engine: OfflineEngine, point: dict[str, Any], kind: str) -> None:
+def _trace(context: Context, engine: OfflineDriver, point: dict[str, Any], kind: str) -> None:
     folder = context.point_folder(point) / "traces" / kind
     folder.mkdir(parents=True, exist_ok=True)
     context.emit("progress", text="tracing")

@@ -12,15 +12,16 @@ from dataclasses import replace
 from typing import Any
 
 from ..context import Context, KnownFailure
-from ..endpoint import KEY_VARIABLE, behind_gate
+from ..engines import engine_named
+from ..engines.base import ServerSpec
 from ..gate import Gate
 from ..gpu_check import check_gpus
 from ..load.driver import Hooks
 from ..load.measure import measure
 from ..load.spec import Load
 from ..load.target import ROUTES, Target
-from ..servers.flags import ServerSpec
-from ..servers.process import Server, ServerError
+from ..protocol import KEY_VARIABLE
+from ..server import Server, ServerError
 
 FIRST_REQUEST_SECONDS = 900  # it may compile kernels
 _GREETING = "Say hello."
@@ -35,14 +36,15 @@ _FIRST_REQUESTS: dict[str, dict[str, Any]] = {
 def run(context: Context) -> None:
     spec, key = context.spec, os.environ.pop(KEY_VARIABLE)
     [point] = spec["points"]
+    engine = engine_named(spec["engine"])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     context.record_versions()
     check_gpus(context)
     with tempfile.TemporaryDirectory(prefix="llmdyno-") as private:
         socket = os.path.join(private, "engine.sock")
-        args = behind_gate(spec["engine"], spec["model"], spec["args"], socket, point["media_urls"])
-        server = Server(ServerSpec(spec["engine"], spec["model_path"] or spec["model"], spec["settings"], args, port=0))
-        gate = Gate(key, socket if spec["engine"] == "vllm" else str(server.spec.port), point["media_urls"])
+        args = engine.behind_gate(spec["args"], spec["model"], socket, point["media_urls"])
+        server = Server(engine, ServerSpec(spec["model_path"] or spec["model"], spec["settings"], args, port=0))
+        gate = Gate(key, socket if engine.listens_on_socket else str(server.spec.port), point["media_urls"])
         server.target = _open(gate, spec["listen"] or {})
         context.facts(server_command=server.command)
         with server:

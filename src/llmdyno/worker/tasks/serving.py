@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from ..context import Context
+from ..engines import engine_named
+from ..engines.base import ServerSpec
 from ..gpu_check import check_gpus
 from ..load.driver import Hooks, Phase
 from ..load.measure import Outcome, measure
 from ..load.search import measure_point
 from ..load.spec import Load
 from ..load.target import Unreachable
-from ..servers import server_command
-from ..servers.flags import ServerSpec
-from ..servers.process import Server, ServerError
+from ..server import Server, ServerError
 
 TRACE_STEPS = {"timed": 16, "eager": 4}
 TRACE_SECONDS = (0.2, 10.0)  # the shortest and the longest window
@@ -49,12 +49,15 @@ def _serve(context: Context, worth_timing: Callable[[Server, str], bool], after:
     traces = context.out / "pending-traces" if spec["trace"] in TRACE_STEPS else None
     model = spec["model_path"] or spec["model"]
     settings = spec["settings"] | ({"eager": True} if spec["trace"] == "eager" else {})
-    wanted = ServerSpec(spec["engine"], model, settings, spec["args"], port=0, quiet=True)
-    server = Server(replace(wanted, trace_dir=str(traces) if traces else None, trace_shapes=spec["trace"] == "eager"))
+    engine = engine_named(spec["engine"])
+    wanted = ServerSpec(model, settings, spec["args"], port=0, quiet=True)
+    server = Server(
+        engine, replace(wanted, trace_dir=str(traces) if traces else None, trace_shapes=spec["trace"] == "eager")
+    )
     print(f"llmdyno: {shlex.join(server.command)}", flush=True)
     # Without this launch's port and paths, so that equal set-ups are recorded alike.
     plain = replace(wanted, model=spec["model"], port=ServerSpec.port)
-    context.facts(engine_flags=server_command(plain, knows=server.knows)[1:])
+    context.facts(engine_flags=engine.server_command(plain, knows=server.knows)[1:])
     with server:
         with context.stage("server start"):
             server.wait()
@@ -101,7 +104,7 @@ class _Job:
             file.writelines(outcome.sample_lines())
         failure = _failure(outcome)
         if outcome.timed.stopped or (failure and not self._survived()):
-            raise ServerError(f"The {self.server.spec.engine} server ended under the load of {point['id']}.")
+            raise ServerError(f"The {self.server.engine.name} server ended under the load of {point['id']}.")
         if trials:  # the figures are those of the best trial, which need not be the last
             context.emit("window", point=point["id"], window=outcome.window)
         extra = {name: value for name, value in (("outputs", outcome.outputs), ("trials", trials)) if value}

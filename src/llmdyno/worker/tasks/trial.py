@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..context import Context
+from ..engines import engine_named
 from ..kernels import cases, quality
 from ..load.measure import measure
 from ..load.spec import Load
-from ..offline_metrics import Iteration, summarize
-from ..servers.process import Server
+from ..offline.metrics import Iteration, summarize
+from ..server import Server
 from . import offline, serving
 
 QUALITY = "quality.json"
@@ -21,10 +22,10 @@ Figures = tuple[dict[str, Any], dict[str, str]]
 
 
 def run(context: Context) -> None:
-    if context.spec["engine"] == "transformers":
-        offline.run(context, partial(_engine_is_strong, context), partial(_score_engine, context))
-    else:
+    if engine_named(context.spec["engine"]).serves:
         serving.run(context, partial(_server_is_strong, context), partial(_score_server, context))
+    else:
+        offline.run(context, partial(_engine_is_strong, context), partial(_score_engine, context))
 
 
 def _is_strong(context: Context, glance: Callable[[int], Figures]) -> bool:

@@ -35,7 +35,7 @@ class StepClock:
         self.span.close()
 
 
-class Engine:
+class Driver:
     def __init__(self, context: Context, point: dict[str, Any]) -> None:
         self.context, self.point = context, point
         self.options = parse_options(context.spec)

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..context import Context
-from ..servers.flags import overlay
-from ..servers.vllm import ALIASES, engine_flags
+from ..engines.vllm import Vllm
 from .base import Prompt, Reply, pictures_of, read_model_json, text_of, without_placeholder
 
 # DeepSeek-OCR repeats itself without this processor. The two token ids are <td> and </td>.
@@ -20,7 +19,7 @@ _OCR_PROCESSOR = "vllm.model_executor.models.deepseek_ocr:NGramPerReqLogitsProce
 _OCR_SAMPLING = {"ngram_size": 30, "window_size": 90, "whitelist_token_ids": [128821, 128822]}
 
 
-class Engine:
+class Driver:
     def __init__(self, context: Context, point: dict[str, Any]) -> None:
         self.point = point
         spec = context.spec
@@ -31,7 +30,8 @@ class Engine:
             from vllm.engine.arg_utils import EngineArgs
 
         fields = {field.name for field in dataclasses.fields(EngineArgs)}
-        flags = overlay(self._workload_flags(fields) + engine_flags(spec["settings"]), spec["args"], ALIASES)
+        engine = Vllm()
+        flags = engine.overlay(self._workload_flags(fields) + engine.flags_for(spec["settings"]), spec["args"])
         if spec["trace"] in ("timed", "eager"):
             folder = context.point_folder(point) / "traces" / spec["trace"]
             flags += _profiler_flags(fields, folder, shapes=spec["trace"] == "eager")

@@ -15,14 +15,11 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..load.target import Target, Unreachable
-from . import ENGINES, server_command
-from .flags import ServerSpec
+from .engines.base import Engine, ServerSpec
+from .load.target import Target, Unreachable
 
 PROFILE_TIMEOUT = 1800  # the trace is written before /stop_profile answers
 STOP_GRACE = 30
-# A file that came with a flag proves it at no cost.
-_CAME_WITH = {"--profiler-config": "config/profiler.py"}
 
 
 class ServerError(RuntimeError):
@@ -40,12 +37,14 @@ def free_ports(count: int) -> list[int]:
 class Server:
     """One engine process, which writes to this process's log. A port of 0 picks a free one."""
 
-    def __init__(self, spec: ServerSpec, env: dict[str, str] | None = None, python: str = sys.executable) -> None:
-        self.engine = ENGINES[spec.engine]
+    def __init__(
+        self, engine: Engine, spec: ServerSpec, env: dict[str, str] | None = None, python: str = sys.executable
+    ) -> None:
+        self.engine = engine
         self.python = python
         self.env = os.environ | (env or {})
         port, inner_port = free_ports(2)
-        admin_key = self.env.get("SGLANG_ADMIN_API_KEY") or secrets.token_urlsafe(24)
+        admin_key = self.env.get(engine.admin_key_variable or "") or secrets.token_urlsafe(24)
         self.spec = replace(
             spec,
             port=spec.port or port,
@@ -53,7 +52,7 @@ class Server:
             admin_key=spec.admin_key or (admin_key if spec.trace_dir else ""),
         )
         host = "127.0.0.1" if spec.host in ("0.0.0.0", "::") else spec.host
-        self.target = Target(host, self.spec.port, key=self.env.get(f"{spec.engine.upper()}_API_KEY", ""))
+        self.target = Target(host, self.spec.port, key=self.env.get(engine.key_variable or "", ""))
         self.process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Server":
@@ -66,23 +65,24 @@ class Server:
     @cached_property
     def _listed_flags(self) -> set[str]:
         """Asked only for a flag that releases differ in, since printing the help imports the engine."""
-        command = [self.python, *self.engine.ENTRY, self.engine.HELP]
+        command = [*self.engine.program(self.python), self.engine.help_flag]
         done = subprocess.run(command, env=self.env, capture_output=True, stdin=subprocess.DEVNULL, check=False)
         return set(re.findall(r"--[\w-]+", done.stdout.decode(errors="replace"))) if done.returncode == 0 else set()
 
     def knows(self, flag: str) -> bool:
-        if self.python == sys.executable and (file := _CAME_WITH.get(flag)):
-            package = find_spec(self.spec.engine)
+        file = self.engine.flag_files.get(flag)
+        if file and self.engine.package and self.python == sys.executable:
+            package = find_spec(self.engine.package)
             if package and package.origin and Path(package.origin).parent.joinpath(file).exists():
                 return True
         return flag in self._listed_flags or not self._listed_flags
 
     @cached_property
     def command(self) -> list[str]:
-        return server_command(self.spec, self.python, self.knows)
+        return self.engine.server_command(self.spec, self.python, self.knows)
 
     def start(self) -> None:
-        env = self.engine.environment(self.spec, self.knows) | self.env
+        env = self.engine.server_variables(self.spec, self.knows) | self.env
         self.process = subprocess.Popen(self.command, env=env, stdin=subprocess.DEVNULL)
 
     def alive(self) -> bool:
@@ -90,7 +90,7 @@ class Server:
 
     def healthy(self, timeout: float = 30) -> bool:
         try:
-            return self.target.call("GET", self.engine.HEALTH, timeout=timeout)[0] == 200
+            return self.target.call("GET", self.engine.health_route, timeout=timeout)[0] == 200
         except Unreachable:
             return False
 
@@ -100,10 +100,10 @@ class Server:
         while not self.healthy():
             if not self.alive():
                 code = self.process.returncode if self.process else None
-                raise ServerError(f"The {self.spec.engine} server ended with code {code} before it was ready.")
+                raise ServerError(f"The {self.engine.name} server ended with code {code} before it was ready.")
             if should_stop() or (timeout is not None and time.monotonic() - began > timeout):
                 raise ServerError(
-                    f"The {self.spec.engine} server was not ready after {time.monotonic() - began:.0f} s."
+                    f"The {self.engine.name} server was not ready after {time.monotonic() - began:.0f} s."
                 )
             time.sleep(0.25)
         return time.monotonic() - began

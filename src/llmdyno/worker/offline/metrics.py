@@ -4,7 +4,7 @@ import math
 import statistics
 from typing import Any, NamedTuple
 
-from .engines.base import Reply
+from .base import Reply
 
 
 class Iteration(NamedTuple):

@@ -1,0 +1,174 @@
+"""SGLang."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .base import Engine, InstallWay, Knows, ServerSpec, current_release
+from .flags import Settings, expert_parallel, speculation
+
+# From vLLM's names, for the back ends that both have.
+_BACKENDS = {"triton_attn": "triton", "rocm_aiter_fa": "aiter", "rocm_aiter_mla": "aiter", "flash_attn": "fa3"}
+
+
+class Sglang(Engine):
+    name = "sglang"
+    title = "SGLang"
+
+    serves = True
+    splits_over_gpus = True
+    has_memory_model = True
+    loads_fp8 = True
+    weight_formats = ("safetensors", "pytorch")
+
+    images = {
+        "gfx942": "lmsysorg/sglang:v0.5.16-rocm720-mi30x",
+        "gfx950": "lmsysorg/sglang:v0.5.16-rocm720-mi35x",
+        "nvidia": "lmsysorg/sglang:v0.5.16",
+    }
+    package = "sglang"
+
+    size_flags = {"tp": "--tp-size", "pp": "--pp-size", "ep": "--ep-size", "dcp": "--dcp-size"}
+    valued_flags = {
+        "max_model_len": "--context-length",
+        "gpu_memory_utilization": "--mem-fraction-static",
+        "attention_backend": "--attention-backend",
+        "dtype": "--dtype",
+        "kv_cache_dtype": "--kv-cache-dtype",
+        "max_num_seqs": "--max-running-requests",
+        "max_num_batched_tokens": "--chunked-prefill-size",
+        "seed": "--random-seed",
+    }
+    switch_flags = {"trust_remote_code": "--trust-remote-code", "embedding": "--is-embedding"}
+    other_flags = {
+        "--dp-size": "dp_attention",
+        "--attn-dp-size": "dp_attention",
+        "--enable-dp-attention": "dp_attention",
+        "--disable-cuda-graph": "eager",
+        "--disable-decode-cuda-graph": "eager",
+    }
+    flag_groups = {
+        "prefix_caching": ("--disable-radix-cache",),
+        "eager": ("--disable-prefill-cuda-graph",),
+        "speculation": (
+            "--speculative-algorithm",
+            "--speculative-num-steps",
+            "--speculative-eagle-topk",
+            "--speculative-num-draft-tokens",
+        ),
+    }
+    lacking_settings = {"pcp": "prefill context parallelism on GPUs of its own"}
+    aliases = {
+        "--model": "--model-path",
+        "--tp": "--tp-size",
+        "--tensor-parallel-size": "--tp-size",
+        "--pipeline-parallel-size": "--pp-size",
+        "--dp": "--dp-size",
+        "--data-parallel-size": "--dp-size",
+        "--ep": "--ep-size",
+        "--expert-parallel-size": "--ep-size",
+        "--decode-context-parallel-size": "--dcp-size",
+        "--attention-data-parallel-size": "--attn-dp-size",
+    }
+    random_weight_flags = ("--load-format", "dummy")
+
+    fixed_variables = {"SGLANG_HOST_IP": "127.0.0.1"}  # a job is on one machine
+    key_variable = "SGLANG_API_KEY"
+    admin_key_variable = "SGLANG_ADMIN_API_KEY"
+
+    health_route = "/health"  # generates a token, so it must not be polled under load
+    metric_names = {
+        "sglang:token_usage": "kv",
+        "sglang:num_queue_reqs": "waiting",
+        "sglang:num_running_reqs": "running",
+        "sglang:num_retracted_requests": "preemptions",
+        "sglang:prompt_tokens": "cache_queries",
+        "sglang:cached_tokens": "cache_hits",
+        "sglang:spec_accept_rate": "accept_rate",
+        "sglang:spec_accept_length": "accept_length",
+    }
+
+    log_signature = "sglang|mem-fraction"
+    stage_patterns = {"weights": r"Load weight end\..*?elapsed=([\d.]+)"}
+    memory_patterns = {
+        "weight_bytes": r"Load weight end\..*?mem usage=([\d.]+) GB",
+        "kv_cache_tokens": r"max_total_num_tokens=(\d+)",
+    }
+
+    def install_ways(self, vendor: str) -> list[InstallWay]:
+        if vendor == "nvidia":
+            return [InstallWay("PyPI's build", [["sglang"]])]
+        return []
+
+    def flags_for(self, settings: Settings, knows: Knows = current_release) -> list[str]:
+        flags = super().flags_for(_with_own_values(settings), knows)
+        if settings.get("prefix_caching") is False:
+            flags.append("--disable-radix-cache")
+        if settings.get("dp_attention"):
+            flags += _dp_attention_flags(settings.get("tp") or 1, knows)
+        if settings.get("eager"):
+            flags += _eager_flags(knows)
+        draft = speculation(settings)
+        if draft:
+            if draft.method == "mtp":
+                flags += ["--speculative-algorithm", "NEXTN"]
+                flags += ["--speculative-num-steps", str(draft.tokens), "--speculative-eagle-topk", "1"]
+            else:
+                flags += ["--speculative-algorithm", "NGRAM"]
+            flags += ["--speculative-num-draft-tokens", str(draft.tokens + 1)]  # it counts the verified token too
+        return flags
+
+    def refusal(self, settings: Settings, args: Sequence[str] = ()) -> str | None:
+        tp = settings.get("tp") or 1
+        ep = expert_parallel(settings)
+        if tp % ep:
+            return f"ep {ep} does not divide tp {tp}"
+        return super().refusal(settings, args)
+
+    def settings_in(self, args: Sequence[str]) -> dict[str, str]:
+        settings = super().settings_in(args)
+        if settings.pop("disable_radix_cache", None):
+            settings["prefix_caching"] = "False"
+        if settings.get("max_num_batched_tokens") == "-1":  # no size: it switches chunked prefill off
+            del settings["max_num_batched_tokens"]
+        return settings
+
+    def program(self, python: str) -> list[str]:
+        return [python, "-m", "sglang.launch_server"]  # `sglang serve` is absent from older images
+
+    def server_flags(self, spec: ServerSpec, knows: Knows) -> list[str]:
+        flags = ["--model-path", spec.model, "--host", spec.host, "--port", str(spec.port), "--enable-metrics"]
+        if spec.quiet:
+            flags += ["--log-level-http", "warning"]
+        if spec.revision:
+            flags += ["--revision", spec.revision]
+        return flags + self.flags_for(spec.settings, knows)
+
+    def profile_request(self, spec: ServerSpec) -> dict[str, Any] | None:
+        return {"output_dir": spec.trace_dir, "with_stack": False, "record_shapes": spec.trace_shapes}
+
+    def behind_gate(self, args: Sequence[str], model_name: str, socket: str, media_urls: bool) -> list[str]:
+        return self.with_default(args, "--served-model-name", model_name)
+
+
+def _with_own_values(settings: Settings) -> Settings:
+    own = {**settings, "ep": expert_parallel(settings)}
+    backend = str(own.get("attention_backend") or "").lower()
+    if backend:
+        own["attention_backend"] = _BACKENDS.get(backend, backend)
+    if own.get("kv_cache_dtype") == "fp8":
+        own["kv_cache_dtype"] = "fp8_e4m3"
+    return own
+
+
+def _dp_attention_flags(ranks: int, knows: Knows) -> list[str]:
+    if ranks == 1:
+        return []
+    if knows("--attn-dp-size"):  # release 1.0 refuses the older spelling
+        return ["--attn-dp-size", str(ranks)]
+    return ["--dp-size", str(ranks), "--enable-dp-attention"]
+
+
+def _eager_flags(knows: Knows) -> list[str]:
+    if knows("--disable-decode-cuda-graph"):  # release 1.0 refuses the older spelling
+        return ["--disable-decode-cuda-graph", "--disable-prefill-cuda-graph"]
+    return ["--disable-cuda-graph"]

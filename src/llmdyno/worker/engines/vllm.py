@@ -1,0 +1,237 @@
+"""vLLM."""
+
+import json
+import os
+import re
+from collections.abc import Container, Sequence
+
+from .base import TORCH_INDEX, Engine, InstallWay, Knows, ServerSpec, current_release
+from .flags import Settings, expert_parallel, speculation
+
+VERSION = "0.29.0"
+CPU_KV_BYTES = 2 * 2**30
+ROCM_INDEX = "https://wheels.vllm.ai/rocm/"
+CPU_WHEEL = "https://github.com/vllm-project/vllm/releases/download/v{0}/vllm-{0}+cpu-cp38-abi3-manylinux_2_34_{1}.whl"
+
+# From vLLM's release notes. Only classes that an older release cannot run through its Transformers fallback either.
+_FIRST_RELEASE = {
+    "GptOssForCausalLM": "0.10.0",
+    "Qwen3NextForCausalLM": "0.10.2",
+    "Qwen3VLForConditionalGeneration": "0.11.0",
+    "Qwen3VLMoeForConditionalGeneration": "0.11.0",
+    "Qwen3_5ForConditionalGeneration": "0.17.0",
+    "Qwen3_5MoeForConditionalGeneration": "0.17.0",
+    "Gemma4ForConditionalGeneration": "0.19.0",
+}
+_FLAGS_THAT_CHANGE_THE_CLASS = ("--model-impl", "--hf-overrides", "--hf-config-path")
+# A tag with another ending may be a preview, built to bring a model early.
+_OFFICIAL_IMAGE = r"(?:docker\.io/)?vllm/vllm-openai[\w-]*:v(\d+)\.(\d+)\.(\d+)(?:-(?:cu\d+|x86_64|aarch64))*"
+
+
+class Vllm(Engine):
+    name = "vllm"
+    title = "vLLM"
+
+    serves = True
+    listens_on_socket = True
+    runs_offline = True
+    splits_over_gpus = True
+    takes_recipes = True
+    takes_kernels = True
+    has_memory_model = True
+    loads_fp8 = True
+    follows_card_table = True
+    negates_switches = True
+    picks_kernels_by_amdsmi = True
+    weight_formats = ("safetensors", "pytorch")
+
+    images = {
+        "amd": f"vllm/vllm-openai-rocm:v{VERSION}",
+        "nvidia": f"vllm/vllm-openai:v{VERSION}",
+        "cpu": f"vllm/vllm-openai-cpu:v{VERSION}",
+    }
+    package = "vllm"
+
+    size_flags = {
+        "tp": "--tensor-parallel-size",
+        "pp": "--pipeline-parallel-size",
+        "dcp": "--decode-context-parallel-size",
+        "pcp": "--prefill-context-parallel-size",
+    }
+    valued_flags = {
+        "max_model_len": "--max-model-len",
+        "gpu_memory_utilization": "--gpu-memory-utilization",
+        "attention_backend": "--attention-backend",
+        "dtype": "--dtype",
+        "kv_cache_dtype": "--kv-cache-dtype",
+        "max_num_seqs": "--max-num-seqs",
+        "max_num_batched_tokens": "--max-num-batched-tokens",
+        "seed": "--seed",
+    }
+    switch_flags = {"eager": "--enforce-eager", "trust_remote_code": "--trust-remote-code"}
+    other_flags = {
+        "--data-parallel-size": "dp_attention",
+        "--enable-expert-parallel": "ep",
+        "--enable-prefix-caching": "prefix_caching",
+    }
+    flag_groups = {"speculation": ("--speculative-config",), "embedding": ("--runner",)}
+    aliases = {
+        "-tp": "--tensor-parallel-size",
+        "-pp": "--pipeline-parallel-size",
+        "-dp": "--data-parallel-size",
+        "-ep": "--enable-expert-parallel",
+        "-dcp": "--decode-context-parallel-size",
+        "-pcp": "--prefill-context-parallel-size",
+        "-sc": "--speculative-config",
+        "-cc": "--compilation-config",
+        "-ac": "--attention-config",
+        "-q": "--quantization",
+    }
+    random_weight_flags = ("--load-format", "dummy")
+
+    # A job is on one machine, so its processes need no interface but loopback.
+    fixed_variables = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    cache_variables = {"VLLM_CACHE_ROOT": "vllm"}
+    cpu_cache_variable = "VLLM_CPU_KVCACHE_SPACE"
+    key_variable = "VLLM_API_KEY"
+
+    help_flag = "--help=all"
+    flag_files = {"--profiler-config": "config/profiler.py"}
+    metric_names = {
+        "vllm:kv_cache_usage_perc": "kv",
+        "vllm:gpu_cache_usage_perc": "kv",
+        "vllm:num_requests_waiting": "waiting",
+        "vllm:num_requests_running": "running",
+        "vllm:num_preemptions": "preemptions",
+        "vllm:prefix_cache_queries": "cache_queries",
+        "vllm:prefix_cache_hits": "cache_hits",
+        "vllm:spec_decode_num_drafts": "drafts",
+        "vllm:spec_decode_num_draft_tokens": "draft_tokens",
+        "vllm:spec_decode_num_accepted_tokens": "accepted_tokens",
+    }
+
+    stage_patterns = {
+        "weights": r"Model loading took [\d.]+ Gi?B(?: memory)? and ([\d.]+) seconds",
+        "weights read": r"Loading weights took ([\d.]+) seconds",
+        "compile": r"torch\.compile t(?:akes|ook) ([\d.]+) s in total",
+        "graph capture": r"Graph capturing finished in (\d+) secs",
+        "cache and warm-up": r"init engine \(profile, create kv cache, warmup model\) took ([\d.]+) s",
+    }
+    memory_patterns = {
+        "weight_bytes": r"Model loading took ([\d.]+) Gi?B",
+        "kv_cache_bytes": r"Available KV cache memory: ([\d.]+) GiB",
+        "kv_cache_tokens": r"KV cache size: ([\d,]+) tokens",
+    }
+    unknown_variable_pattern = r"Unknown vLLM environment variable detected: (\w+)"
+
+    def release_of(self, image: str | None) -> tuple[int, ...] | None:
+        tag = re.fullmatch(_OFFICIAL_IMAGE, (image or "").partition("@")[0])
+        if tag is None:
+            return None
+        return tuple(map(int, tag.groups()))
+
+    def cannot_load(self, image: str | None, architectures: Sequence[str], args: Sequence[str] = ()) -> str | None:
+        if any(self.flag_name(word) in _FLAGS_THAT_CHANGE_THE_CLASS for word in args):
+            return None
+        needed = [_FIRST_RELEASE.get(name) for name in architectures]
+        if needed and all(self._is_older(image, release) for release in needed):
+            return f"{architectures[0]} came with vLLM {needed[0]}, so {image} lacks it; name a newer --docker-image"
+        return None
+
+    def too_old_for_recipe(self, image: str | None, needed_release: str | None) -> str | None:
+        if self._is_older(image, needed_release):
+            return f"its recipe needs vLLM {needed_release}, and {image} is older; name a newer --docker-image"
+        return None
+
+    def _is_older(self, image: str | None, release: str | None) -> bool:
+        own = self.release_of(image)
+        wanted = re.match(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", release or "")
+        if own is None or wanted is None:
+            return False
+        return own < tuple(map(int, wanted.groups("0")))
+
+    def install_ways(self, vendor: str) -> list[InstallWay]:
+        if vendor == "cpu":
+            wheel = CPU_WHEEL.format(VERSION, os.uname().machine)
+            return [InstallWay("vLLM's CPU wheel", [[wheel, "--extra-index-url", TORCH_INDEX.format("cpu")]])]
+        if vendor == "amd":
+            # PyPI's vllm is for CUDA, and pip would take it whenever its version is the higher.
+            engine_alone = ["--no-deps", "vllm", "--index-url", ROCM_INDEX]
+            its_dependencies = ["vllm", "--extra-index-url", ROCM_INDEX]
+            return [InstallWay("vLLM's ROCm wheels (Python 3.12)", [engine_alone, its_dependencies])]
+        return [InstallWay("PyPI's build", [[f"vllm=={VERSION}"]])]
+
+    def flags_for(self, settings: Settings, knows: Knows = current_release) -> list[str]:
+        """Those that `vllm serve` and `EngineArgs` share."""
+        flags = super().flags_for(settings, knows)
+        if settings.get("dp_attention") and "--tensor-parallel-size" in flags:
+            # Each GPU is then a rank of its own for attention, and only the experts span them all.
+            flags[flags.index("--tensor-parallel-size")] = "--data-parallel-size"
+        if expert_parallel(settings) > 1:
+            flags.append("--enable-expert-parallel")
+        if settings.get("prefix_caching"):
+            flags.append("--enable-prefix-caching")
+        elif settings.get("prefix_caching") is not None:
+            flags.append("--no-enable-prefix-caching")
+        if settings.get("embedding"):
+            flags += ["--runner", "pooling"]
+        draft = speculation(settings)
+        if draft:
+            config = {"method": draft.method, "num_speculative_tokens": draft.tokens}
+            if draft.method == "ngram":
+                config["prompt_lookup_max"] = 4
+            flags += ["--speculative-config", _compact_json(config)]
+        return flags
+
+    def cpu_arguments(self, args: Sequence[str], env: Container[str]) -> list[str]:
+        """On a CPU the share is one of the machine's RAM, and 85% of that is seldom free."""
+        is_sized = self.cpu_cache_variable in env or any("memory" in word for word in args)
+        if is_sized:
+            return []
+        return ["--kv-cache-memory-bytes", str(CPU_KV_BYTES)]
+
+    def program(self, python: str) -> list[str]:
+        return [python, "-m", "vllm.entrypoints.cli.main", "serve"]  # `vllm serve`, by the Python that was chosen
+
+    def server_flags(self, spec: ServerSpec, knows: Knows) -> list[str]:
+        flags = [spec.model, "--host", spec.host, "--port", str(spec.port), *self.flags_for(spec.settings, knows)]
+        if spec.revision:
+            flags += ["--revision", spec.revision]
+        if spec.quiet:
+            flags.append("--disable-uvicorn-access-log")
+        if spec.settings.get("pictures"):
+            # Unlimited, start-up profiles the vision tower on videos. Repeated pictures must be processed anew.
+            flags += ["--limit-mm-per-prompt", json.dumps({"image": spec.settings["pictures"], "video": 0})]
+            flags += ["--mm-processor-cache-gb", "0"]
+        if spec.trace_dir and knows("--profiler-config"):
+            config = {
+                "profiler": "torch",
+                "torch_profiler_dir": spec.trace_dir,
+                "torch_profiler_record_shapes": spec.trace_shapes,
+                # Stacks and the summary table make the flush slow enough to kill the engine.
+                "torch_profiler_with_stack": False,
+                "torch_profiler_dump_cuda_time_total": False,
+                "ignore_frontend": True,
+            }
+            flags += ["--profiler-config", _compact_json(config)]
+        return flags
+
+    def server_variables(self, spec: ServerSpec, knows: Knows = current_release) -> dict[str, str]:
+        variables = super().server_variables(spec, knows)
+        if spec.trace_dir and not knows("--profiler-config"):
+            variables["VLLM_TORCH_PROFILER_DIR"] = spec.trace_dir
+            variables["VLLM_TORCH_PROFILER_WITH_STACK"] = "0"
+            variables["VLLM_TORCH_PROFILER_RECORD_SHAPES"] = str(int(spec.trace_shapes))
+        return variables
+
+    def behind_gate(self, args: Sequence[str], model_name: str, socket: str, media_urls: bool) -> list[str]:
+        args = self.with_default(args, "--served-model-name", model_name)
+        # A port would be open to every user of the machine. This comes last, so that no argument can undo it.
+        args += ["--uds", socket]
+        if not media_urls:
+            args += ["--allowed-media-domains", "none.invalid"]
+        return args
+
+
+def _compact_json(config: object) -> str:
+    return json.dumps(config, separators=(",", ":"))
