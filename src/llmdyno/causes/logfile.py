@@ -1,12 +1,13 @@
 """Read a log of any size, in any encoding."""
 
-import codecs
 import gzip
 import os
 import zlib
 from collections import deque
 from pathlib import Path
 from typing import IO
+
+from llmdyno.text import UNICODE, encoding_by_start, warn_of_encoding
 
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 3 << 20
@@ -18,12 +19,12 @@ def read_log(path: Path | str) -> str:
     """The log's start and its end, where causes are. It may be gzipped."""
     with open(path, "rb") as file:
         if file.peek(2)[:2] != b"\x1f\x8b":
-            return read_stream(file, seekable=os.path.isfile(path))
+            return read_stream(file, source=str(path), seekable=os.path.isfile(path))
         with gzip.open(file) as unpacked:
-            return read_stream(unpacked)
+            return read_stream(unpacked, source=str(path))
 
 
-def read_stream(file: "IO[bytes] | gzip.GzipFile", seekable: bool = False) -> str:
+def read_stream(file: "IO[bytes] | gzip.GzipFile", seekable: bool = False, source: str = "standard input") -> str:
     head = bytearray()
     tail: deque[bytes] = deque(maxlen=TAIL_BYTES // _CHUNK + 1)
     total = 0
@@ -42,13 +43,13 @@ def read_stream(file: "IO[bytes] | gzip.GzipFile", seekable: bool = False) -> st
     except (EOFError, zlib.error, gzip.BadGzipFile):
         pass  # an archive that was cut short still has its start
     end = b"".join(tail)
-    encoding = _encoding(bytes(head[:2]))
     if total == len(head) + len(end):
-        return (head + end).decode(encoding, "replace").lstrip("\ufeff")
-    start = head.decode(encoding, "replace").lstrip("\ufeff")
-    return start.rpartition("\n")[0] + "\n" + end.decode(encoding, "replace").split("\n", 1)[-1]
-
-
-def _encoding(start: bytes) -> str:
-    """PowerShell's `>` writes UTF-16."""
-    return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(start, "utf-8")
+        data = bytes(head) + end
+    else:
+        # Joined at a newline's byte, which keeps the pairs of UTF-16 in step.
+        data = bytes(head).rpartition(b"\n")[0] + end[max(end.find(b"\n"), 0) :]
+        source += " (without its middle)"
+    encoding = encoding_by_start(data)
+    if encoding not in UNICODE:
+        warn_of_encoding(data, source, encoding)
+    return data.decode(encoding, "replace").lstrip("\ufeff")

@@ -13,13 +13,13 @@ from typing import Any
 
 from llmdyno import __version__
 from llmdyno.config.workspace import Workspace
-from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, notice, suggest
 from llmdyno.files import safe_name, write_json
 from llmdyno.plan.sweep_loads import serving_point
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.report.serving_tables import show_load, show_trials
 from llmdyno.results.store import FORMAT, RESULT, link_newest, new_batch_id
+from llmdyno.text import read_text
 from llmdyno.worker.load.driver import Hooks, Phase
 from llmdyno.worker.load.measure import Outcome, measure
 from llmdyno.worker.load.search import measure_point

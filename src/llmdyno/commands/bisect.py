@@ -15,7 +15,6 @@ from llmdyno.analysis.comparison import Method, outputs_of
 from llmdyno.analysis.statistics import Comparison
 from llmdyno.commands.setups import Work, plan_setup, reasons
 from llmdyno.config.runtimes import DEFAULT_CONTAINER, RUNTIMES
-from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, InputError
 from llmdyno.execute.prepare import image_key
 from llmdyno.orchestrator.facts import gather_facts
@@ -26,6 +25,7 @@ from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.report.comparison import print_bisection, verdict_rows
 from llmdyno.report.console import say
+from llmdyno.text import read_text
 
 FINDS = ("auto", "slow", "broken")
 

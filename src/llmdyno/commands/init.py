@@ -9,13 +9,14 @@ from typing import Any
 from llmdyno.config.gpus import GpuEntry, load_gpus
 from llmdyno.config.models import load_models
 from llmdyno.config.workspace import DEFAULTS, Workspace
-from llmdyno.config.yamlfile import find_yaml, parse_yaml, read_text
+from llmdyno.config.yamlfile import find_yaml, parse_yaml
 from llmdyno.errors import HostError, InputError, notice
 from llmdyno.execute.sites.machines import Machines
 from llmdyno.files import regular_files, write_atomically
 from llmdyno.hardware.inventory import default_entries, find
 from llmdyno.orchestrator.facts import configured_slots
 from llmdyno.report.console import console, json_wanted, print_json, say, table, warn
+from llmdyno.text import read_text
 from llmdyno.units import format_gib
 
 _HEADER = """\

@@ -13,7 +13,6 @@ from llmdyno.commands.serve_choice import Chooser
 from llmdyno.config.env import Value
 from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.workspace import Workspace
-from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, notice
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.launch_events import LaunchEvents
@@ -30,6 +29,7 @@ from llmdyno.plan.recipes import RecipeChoices, choose_variant
 from llmdyno.report import serve_text
 from llmdyno.report.console import say
 from llmdyno.report.run_table import show_runs
+from llmdyno.text import read_text
 from llmdyno.worker import protocol
 from llmdyno.worker.engines import engine_named, serving_engines
 from llmdyno.worker.engines.flags import flag_name

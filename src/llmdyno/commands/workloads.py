@@ -8,7 +8,6 @@ from pathlib import Path
 from llmdyno.config.models import ModelEntry
 from llmdyno.config.prompts import Picture, load_prompts
 from llmdyno.config.workspace import DEFAULTS, Workspace
-from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import DynoError, InputError, notice, suggest
 from llmdyno.execute.runtimes.staging import REQUIREMENTS
 from llmdyno.hub.pictures import fetch_picture
@@ -18,6 +17,7 @@ from llmdyno.plan.facts import Facts
 from llmdyno.plan.offline import Workload
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.setup import weights_key
+from llmdyno.text import read_text
 from llmdyno.worker.protocol import BUILTIN_RUNNERS
 
 ENTRY = "run_model.py"

@@ -1,15 +1,16 @@
 """Prompts from a user's JSONL or ShareGPT file."""
 
-import json
+import random
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from llmdyno.config.json_records import JsonFile, open_json
 from llmdyno.config.sweep_values import tokens
-from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import InputError
 
-MAX_BYTES = 2**30  # ShareGPT's usual file has 673 MB
+MOST_PROMPTS = 20_000  # more are sampled, since they travel into each launch
 _TEXT_KEYS = ("prompt", "text", "input", "question", "instruction")
 _LENGTH_KEYS = ("osl", "output_tokens", "output_len", "max_tokens", "max_completion_tokens")
 _ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bing": "assistant", "bard": "assistant"}
@@ -19,39 +20,39 @@ Prompt = dict[str, Any]
 
 
 def read_dataset(path: Path) -> list[Prompt]:
-    prompts = []
-    for where, record in _records(path):
+    """All of the file's prompts, or a sample of them. A larger file is read twice, and only the sample is held."""
+    with open_json(path, _SHAPES) as file:
+        prompts = _prompts(file)
+        first = list(islice(prompts, MOST_PROMPTS))
+        if not first:
+            raise InputError(f"{path} holds no prompt.", _SHAPES)
+        count = len(first) + sum(1 for _ in prompts)
+        if count <= MOST_PROMPTS:
+            return first
+        first.clear()
+        positions = sampled_positions(count)
+        wanted = set(positions)
+        sample = {position: prompt for position, prompt in enumerate(_prompts(file)) if position in wanted}
+    if len(sample) < len(wanted):
+        raise InputError(f"{path} changed while it was read.", "Try again once it is written.")
+    return [sample[position] for position in positions]
+
+
+def sampled_positions(count: int) -> list[int]:
+    """Stored baselines are matched by a digest of the prompts, so this choice and its order must never change."""
+    if count <= MOST_PROMPTS:
+        return list(range(count))
+    return random.Random(0).sample(range(count), MOST_PROMPTS)
+
+
+def _prompts(file: JsonFile) -> Iterator[Prompt]:
+    for where, record in file.records():
         try:
             prompt = _prompt(record)
         except InputError as error:
             raise InputError(f"{where}: {error.message}", error.hint or _SHAPES) from None
-        prompts += [prompt] if prompt else []
-    if not prompts:
-        raise InputError(f"{path} holds no prompt.", _SHAPES)
-    return prompts
-
-
-def _records(path: Path) -> Iterator[tuple[str, Any]]:
-    """JSON values one after another, however they are laid out in lines. A list gives its items."""
-    text = read_text(path, MAX_BYTES)
-    decoder = json.JSONDecoder(strict=False)
-    at, counted, line = 0, 0, 1
-    while True:
-        while at < len(text) and (text[at].isspace() or text[at] in ",\ufeff"):
-            at += 1
-        if at == len(text):
-            return
-        line, counted = line + text.count("\n", counted, at), at
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.", _SHAPES) from None
-        except (RecursionError, ValueError):
-            raise InputError(f"{path}:{line}: nested too deeply, or holds too long a number.", _SHAPES) from None
-        if isinstance(value, list) and not (value and isinstance(value[0], dict) and "role" in value[0]):
-            yield from ((f"{path}: record {number}", item) for number, item in enumerate(value, 1))
-        else:
-            yield f"{path}:{line}", {"messages": value} if isinstance(value, list) else value
+        if prompt:
+            yield prompt
 
 
 def _prompt(record: Any) -> Prompt | None:

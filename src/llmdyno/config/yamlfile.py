@@ -1,6 +1,5 @@
 """YAML as people type it: values keep their spelling, and every error names its line."""
 
-import codecs
 import math
 import re
 from collections.abc import Collection, Iterator
@@ -11,8 +10,8 @@ from typing import Any
 import yaml
 
 from llmdyno.errors import InputError, suggest
+from llmdyno.text import read_text
 
-MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 50
 MAX_VALUES = 200_000  # with aliases expanded
 MAX_TEXT = 32 * 2**20  # likewise
@@ -125,24 +124,6 @@ def find_yaml(folder: Path, stem: str) -> Path | None:
     return found[0] if found else None
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    """A text file as editors save it: UTF-8, UTF-16 or Windows-1252, with any line ending."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
-    if len(data) > limit:
-        raise InputError(f"{path} is larger than the limit of {limit // 2**20} MiB.", "Is it the right file?")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if wide else ("utf-8-sig", "cp1252"):
-        try:
-            return re.sub(r"\r+\n|\r", "\n", data.decode(encoding)).rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path} is not text.", "Save it as UTF-8.")
-
-
 def load_yaml(path: Path) -> Node:
     return parse_yaml(read_text(path), str(path))
 
@@ -150,7 +131,7 @@ def load_yaml(path: Path) -> Node:
 def parse_yaml(text: str, source: str) -> Node:
     # Text pasted from a web page is indented with no-break spaces, which YAML would take as part of a key.
     text = re.sub(r"(?m)^[ \xa0]+(?:-\xa0)?|(?<=:)\xa0|^-\xa0", lambda found: found[0].replace("\xa0", " "), text)
-    text = re.sub(r"(?m)^[ \t]*\t[ \t]*$", "", text)
+    text = re.sub(r"(?m)^ *\t[ \t]*$", "", text)
     if fenced := re.fullmatch(r"(\s*)```\w*(\n.*\n)```\s*", text, re.DOTALL):
         text = fenced[1] + fenced[2]
     if not re.search(r"(?m)^ +[^ #\n]", text):  # with tabs alone, there is no doubt about the levels
@@ -233,18 +214,20 @@ class _Builder:
             yield self.node(event, depth + 1)
 
     def entries(self, children: Iterator[Node]) -> dict[str, Node]:
-        merged: dict[str, Node] = {}
+        parents: list[Node] = []
         own: dict[str, Node] = {}
         for key in children:
             node = next(children)
             if not isinstance(key.value, str):
                 raise key.error("a key must be text.", "Put a value that starts with a bracket in quotes.")
             if key.value == "<<" and not key.quoted:
-                for parent in node.value if isinstance(node.value, list) else [node]:
-                    merged = parent.mapping("what '<<' merges") | merged
+                parents += node.value if isinstance(node.value, list) else [node]
             elif key.value in own:
                 first = own[key.value].key_line
                 raise key.error(f"the key '{key.value}' is repeated (first on line {first}).", "Keep one of the two.")
             else:
                 own[key.value] = Node(node.value, node.source, node.line, node.quoted, node.anchored, key.line)
+        merged: dict[str, Node] = {}
+        for parent in reversed(parents):  # an earlier one wins
+            merged.update(parent.mapping("what '<<' merges"))
         return merged | own

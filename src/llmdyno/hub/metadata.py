@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 import msgspec
 
-from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import HostError, InputError
 from llmdyno.files import safe_name, short_hash, write_atomically
+from llmdyno.text import decode_typed, read_text
 
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_HEADER_BYTES = 100 * 10**6  # the format's own limit
@@ -113,7 +113,7 @@ def _read_folder(name: str, folder: Path) -> ModelFiles:
 def _read_hub(name: str, hub: "_Hub") -> ModelFiles:
     if (data := hub.read("config.json", MAX_CONFIG_BYTES)) is None:
         raise InputError(f"The hub has no config.json for '{name}'.", "Check the name and the revision.")
-    return _read(name, hub, _parse(data.decode(errors="replace"), f"{name}/config.json"))
+    return _read(name, hub, _parse(decode_typed(data, f"{name}/config.json").text, f"{name}/config.json"))
 
 
 def _parse(text: str, where: str) -> dict[str, Any]:
@@ -132,7 +132,7 @@ def _parse(text: str, where: str) -> dict[str, Any]:
 def _read(name: str, source: _Source, config: dict[str, Any]) -> ModelFiles:
     def optional(file: str) -> dict[str, Any]:
         data = source.read(file, MAX_HEADER_BYTES)
-        return _parse(data.decode("utf-8-sig", errors="replace"), file) if data else {}
+        return _parse(decode_typed(data, file).text, file) if data else {}
 
     files = ModelFiles(name, config)
     try:

@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from llmdyno.config.recipes import Recipe, parse_recipe
-from llmdyno.config.yamlfile import load_yaml, parse_yaml, read_text
+from llmdyno.config.yamlfile import load_yaml, parse_yaml
 from llmdyno.errors import HostError, InputError
 from llmdyno.files import safe_name, short_hash, write_atomically
+from llmdyno.text import decode_typed, read_text
 
 DEFAULT_URL = "https://raw.githubusercontent.com/vllm-project/recipes/main/models"
 FRESH_SECONDS = 7 * 24 * 3600
@@ -76,4 +77,4 @@ def _download(url: str) -> str:
         raise HostError(f"Cannot fetch {url}: {error}.", "Try later, or name a folder with --recipes.") from error
     if len(data) > MAX_BYTES:
         raise HostError(f"{url} is over {MAX_BYTES // 2**20} MiB, which no recipe is.", "Check LLMDYNO_RECIPES_URL.")
-    return data.decode("utf-8-sig", errors="replace")
+    return decode_typed(data, url).text

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import InputError
+from llmdyno.text import encoding_by_start, read_text
 
 MAX_BYTES = 512 * 2**20  # --save-detailed keeps every token's time
 ENERGY = ("avg_power_w", "total_gpu_energy_j", "joules_per_output_token", "joules_per_total_token")
@@ -23,11 +23,12 @@ def looks_foreign(path: Path) -> bool:
     """By its first bytes, so that a large trace is not read in vain."""
     try:
         with path.open("rb") as file:
-            start = file.read(8192).replace(b"\0", b"")
+            start = file.read(8192)
     except OSError:
         return False
-    marks = (b'"tput_per_gpu"', b'"infmax_model_prefix"', b'"model_id"', b'"num_prompts"', b'"request_throughput"')
-    return any(mark in start for mark in marks) and not re.search(rb'"(format|traceEvents)"', start)
+    text = start.decode(encoding_by_start(start), "replace")
+    marks = ('"tput_per_gpu"', '"infmax_model_prefix"', '"model_id"', '"num_prompts"', '"request_throughput"')
+    return any(mark in text for mark in marks) and not re.search(r'"(format|traceEvents)"', text)
 
 
 def read_foreign(path: Path) -> list[dict[str, Any]]:

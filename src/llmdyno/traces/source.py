@@ -3,6 +3,7 @@
 import codecs
 import os
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,6 +11,7 @@ from isal import isal_zlib
 
 from llmdyno.errors import InputError
 from llmdyno.files import open_untrusted
+from llmdyno.text import encoding_by_start, warn_of_encoding
 from llmdyno.units import format_bytes
 
 CHUNK_BYTES = 2**18  # small enough to stay in the processor's cache from inflating to decoding
@@ -18,6 +20,7 @@ MAX_EVENT_BYTES = 64 * 10**6
 MAX_INFLATION = 500  # real traces inflate 10 to 30 times
 _ANY_INFLATION_BYTES = 256 * 10**6
 _TRAILER_BYTES = 8
+_START_BYTES = 16  # the least by which to tell the encoding
 GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -46,9 +49,10 @@ class Source:
             size = os.fstat(file.fileno()).st_size
             if size > MAX_INFLATED_BYTES:
                 raise too_large(self.path, f"it is over the limit of {format_bytes(MAX_INFLATED_BYTES)}")
-            yield from _as_utf8(
-                self._inflate(file, size) if compressed else iter(lambda: file.read(self.chunk_bytes), b"")
-            )
+            if compressed:
+                yield from _as_utf8(self._inflate(file, size), self.path)
+            else:
+                yield from _as_utf8(iter(lambda: file.read(self.chunk_bytes), b""), self.path)
 
     def lines(self) -> Iterator[list[bytes]]:
         """Lines in batches, each with its line end; only the file's last line can lack one."""
@@ -92,14 +96,16 @@ class Source:
                 yield chunk
 
 
-def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Undo what Windows tools do on saving: a byte-order mark, or UTF-16."""
-    head = b""
-    while len(head) < 4 and (chunk := next(chunks, b"")):
-        head += chunk
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        decode = codecs.getincrementaldecoder("utf-16")("replace").decode
-        head, chunks = decode(head).encode(), (decode(chunk).encode() for chunk in chunks)
-    if head := head.removeprefix(codecs.BOM_UTF8):
-        yield head
+def _as_utf8(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
+    """Undo what Windows tools do on saving. UTF-8 is passed on as it is, since decoding it would only cost time."""
+    start = b""
+    while len(start) < _START_BYTES and (chunk := next(chunks, b"")):
+        start += chunk
+    encoding = encoding_by_start(start)
+    chunks = chain([start.removeprefix(codecs.BOM_UTF8)], chunks)
+    if encoding == "utf_16":
+        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
+    elif encoding != "utf_8" and b"\0" not in start:  # a database or an archive is only being looked at
+        # Profilers write stray bytes into kernels' names, and another encoding would garble the good names too.
+        warn_of_encoding(start, str(path), "UTF-8, with its bad bytes replaced")
     yield from filter(None, chunks)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from llmdyno.config.yamlfile import read_text
 from llmdyno.errors import InputError, suggest
+from llmdyno.text import read_text
 from llmdyno.worker.kernels.operators import FUNCTIONAL, FUSED
 
 # A goal's metric, and whether more of it is better.

@@ -4,20 +4,20 @@ import base64
 import hashlib
 import json
 import mimetypes
-import random
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from llmdyno.config.datasets import read_dataset
+from llmdyno.config.datasets import read_dataset, sampled_positions
 from llmdyno.config.prompts import Picture, Prompt, load_prompts
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError
 from llmdyno.hub.pictures import fetch_picture
+from llmdyno.text import read_bytes
 from llmdyno.worker.protocol import WORKLOADS
 
-MOST_PROMPTS = 20_000  # more are sampled, since they travel into each launch
+MAX_PICTURE_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True)
@@ -46,23 +46,36 @@ def load_dataset(workspace: Workspace, named: str, base: Path | None = None) -> 
         (folder / path for folder in (base, workspace.root) if base and folder and (folder / path).exists()), path
     )
     if named in WORKLOADS:
-        prompts = [_request(prompt) for prompt in load_prompts(workspace, named)]
+        prompts = _requests(load_prompts(workspace, named))
     elif not path.exists():
         raise InputError(
             f"There are no prompts at {path}.", f"Name a JSONL or ShareGPT file, or {', '.join(WORKLOADS)}."
         )
     elif path.suffix.lower() in (".yaml", ".yml"):
         kind = path.stem if path.stem in WORKLOADS else "multimodal"
-        prompts = [_request(prompt) for prompt in load_prompts(workspace, kind, path)]
+        prompts = _requests(load_prompts(workspace, kind, path))
     else:
         prompts = read_dataset(path)
-    if len(prompts) > MOST_PROMPTS:
-        prompts = random.Random(0).sample(prompts, MOST_PROMPTS)
-    digest = hashlib.sha256(json.dumps(prompts).encode()).hexdigest()[:8]
     endpoint = (
         "embeddings" if named == "embedding" else "chat" if any("messages" in p for p in prompts) else "completions"
     )
-    return Dataset(f"{path.stem}-{digest}", prompts, endpoint)
+    stem = Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+    return Dataset(f"{stem}-{_digest(prompts)}", prompts, endpoint)
+
+
+def _digest(prompts: list[dict[str, Any]]) -> str:
+    """Of `json.dumps(prompts)`, which would be a second copy of them all."""
+    digest = hashlib.sha256(b"[")
+    separator = ""
+    for prompt in prompts:
+        digest.update((separator + json.dumps(prompt)).encode())
+        separator = ", "
+    digest.update(b"]")
+    return digest.hexdigest()[:8]
+
+
+def _requests(prompts: list[Prompt]) -> list[dict[str, Any]]:
+    return [_request(prompts[position]) for position in sampled_positions(len(prompts))]
 
 
 def _request(prompt: Prompt) -> dict[str, Any]:
@@ -75,5 +88,5 @@ def _request(prompt: Prompt) -> dict[str, Any]:
 def _picture(picture: Picture) -> dict[str, Any]:
     fetch_picture(picture)
     kind = mimetypes.guess_type(picture.url or picture.path.name)[0] or "image/png"
-    url = f"data:{kind};base64,{base64.b64encode(picture.path.read_bytes()).decode()}"
+    url = f"data:{kind};base64,{base64.b64encode(read_bytes(picture.path, MAX_PICTURE_BYTES)).decode()}"
     return {"type": "image_url", "image_url": {"url": url}}

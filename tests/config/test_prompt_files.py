@@ -1,0 +1,95 @@
+"""JSON lines and ShareGPT files, which are streamed."""
+
+import gzip
+import hashlib
+import json
+import os
+import random
+import threading
+import tracemalloc
+
+import pytest
+
+from llmdyno.config import datasets, json_records
+from llmdyno.config.datasets import read_dataset
+from llmdyno.config.workspace import Workspace
+from llmdyno.errors import InputError
+from llmdyno.workloads.datasets import load_dataset
+
+PROMPTS = [{"prompt": f'café "{number}" \\ ]', "osl": number + 1} for number in range(40)]
+LAYOUTS = {
+    "lines": "".join(json.dumps(prompt, ensure_ascii=False) + "\r\n" for prompt in PROMPTS),
+    "list": json.dumps(PROMPTS),
+    "indented": json.dumps([prompt | {"x": [None, True, -1.5e10]} for prompt in PROMPTS], indent=1, ensure_ascii=False),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_reads_alike_wherever_its_chunks_end(tmp_path, monkeypatch, layout, encoding, pack):
+    (path := tmp_path / "p.json").write_bytes(pack(LAYOUTS[layout].encode(encoding)))
+    for chunk in range(8, 40, 3):
+        monkeypatch.setattr(json_records, "_CHUNK", chunk)
+        assert read_dataset(path) == PROMPTS
+
+
+@pytest.mark.parametrize("count", [1, 20_000, 20_001, 90_000])
+def test_the_name_is_a_digest_of_the_same_sample_as_ever(workspace, count):
+    prompts = [{"prompt": f"é{number}"} for number in range(count)]
+    path = workspace / "own.jsonl.gz"
+    path.write_bytes(gzip.compress("\n".join(map(json.dumps, prompts)).encode(), 1))
+    if count > 20_000:
+        prompts = random.Random(0).sample(prompts, 20_000)
+
+    dataset = load_dataset(Workspace(workspace), str(path))
+
+    assert dataset.prompts == prompts
+    assert dataset.name == "own-" + hashlib.sha256(json.dumps(prompts).encode()).hexdigest()[:8]
+
+
+def test_only_the_sample_is_held(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets, "MOST_PROMPTS", 10)
+    (path := tmp_path / "p.json").write_text(json.dumps([{"prompt": "x" * 20_000}] * 2000))
+    tracemalloc.start()
+    try:
+        assert len(read_dataset(path)) == 10
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_pipe_is_read(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    threading.Thread(target=path.write_bytes, args=[LAYOUTS["lines"].encode()], daemon=True).start()
+    assert read_dataset(path) == PROMPTS
+
+
+def test_a_late_byte_of_another_encoding_is_named_by_its_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(json_records, "_CHUNK", 64)
+    (path := tmp_path / "p.jsonl").write_bytes(b'"plain"\n' * 99 + b'"caf\xe9"\n')
+    assert read_dataset(path)[-1] == {"prompt": "café"}
+    assert "p.jsonl:100: this line is not UTF-8, so the file was read as cp1252" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'"a"\n' * 99 + b'{"prompt":\n oops}\n' + b'"a"\n' * 99, "p:101: not valid JSON"),
+        (b'["a",\n"b",\n{"promt": "c"}]', "p:3: record 3: the record has no prompt"),
+        (b'["a",\n"b"', "p:2: .*begun on line 1 is never closed"),
+        (b'"a"\n"' + b"b" * 600 + b'"', "p:2: a record is over the limit"),
+        (b'"a"\n' * 2000, "larger than the limit"),
+        (gzip.compress(b'"a"\n' * 2000), "unpacked, larger than the limit"),
+        (gzip.compress(b'"a"\n' * 600) * 3, "is, unpacked, larger than the limit"),
+        (gzip.compress(LAYOUTS["list"].encode())[:-30], "cut short"),
+    ],
+    ids=["syntax", "record", "open-list", "long-record", "large", "large-packed", "large-members", "cut"],
+)
+def test_refusals(tmp_path, monkeypatch, content, message):
+    monkeypatch.setattr(json_records, "_CHUNK", 64)
+    monkeypatch.setattr(json_records, "MAX_BYTES", 4096)
+    monkeypatch.setattr(json_records, "MAX_RECORD_CHARACTERS", 512)
+    (path := tmp_path / "p").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_dataset(path)
