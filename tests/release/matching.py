@@ -4,8 +4,10 @@ Keys and warnings may be added, and sentences for people may be reworded. Nothin
 """
 
 import math
+from functools import reduce
 
 PROSE = {"message", "hint", "advice", "notes", "reason", "detail"}
+VARYING_KEYS = {"unmeasured"}  # maps whose keys depend on the machine and its load
 
 
 def differences(frozen, today, path=""):
@@ -53,3 +55,38 @@ def kind_of(value):
 def assert_contained(frozen, today, context=""):
     found = list(differences(frozen, today))
     assert not found, "\n".join([f"{len(found)} differences from the release. {context}", *found[:25]])
+
+
+def shape_of(value):
+    """Keys and kinds of value. The items of a list are merged into one, and a null has no kind."""
+    if isinstance(value, dict):
+        return {key: {} if key in VARYING_KEYS else shape_of(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [reduce(_merged, map(shape_of, value), None)]
+    return None if value is None else kind_of(value)
+
+
+def _merged(one, other):
+    if isinstance(one, dict) and isinstance(other, dict):
+        return {key: _merged(one.get(key), other.get(key)) for key in one | other}
+    if isinstance(one, list) and isinstance(other, list):
+        return [_merged(one[0], other[0])]
+    if one is None or other is None or one == other:
+        return other if one is None else one
+    return "mixed"
+
+
+def shape_differences(frozen, today, path=""):
+    """A figure may be null on one machine and measured on another, so a null fits any kind."""
+    if frozen is None or today is None or "mixed" in (frozen, today):
+        return
+    if isinstance(frozen, dict) and isinstance(today, dict):
+        for key, old in frozen.items():
+            if key in today:
+                yield from shape_differences(old, today[key], f"{path}.{key}")
+            else:
+                yield f"{path}.{key} is gone"
+    elif isinstance(frozen, list) and isinstance(today, list):
+        yield from shape_differences(frozen[0], today[0], f"{path}[]")
+    elif frozen != today:
+        yield f"{path}: was {frozen!r:.300}, is {today!r:.300}"

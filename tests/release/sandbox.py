@@ -2,10 +2,12 @@
 
 import io
 import json
+import lzma
 import os
 import runpy
 import shlex
 import socket
+import subprocess
 import sys
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -38,7 +40,8 @@ class Answer:
 
 
 def frozen_file(name):
-    return json.loads((FROZEN / name).read_text())
+    data = (FROZEN / name).read_bytes()
+    return json.loads(lzma.decompress(data) if name.endswith(".xz") else data)
 
 
 def free_port():
@@ -105,3 +108,18 @@ class Sandbox:
             except SystemExit as ended:
                 exit_code = ended.code or 0
         return Answer(exit_code, self.blank_out(stdout.getvalue()), self.blank_out(stderr.getvalue()))
+
+    def start(self, line):
+        command = [sys.executable, "-m", "llmdyno", *shlex.split(self.fill_in(line))]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, env=self.env, cwd=self.workspace, text=True, **pipes)
+
+    def run(self, line):
+        """Run a command in a process of its own."""
+        with self.start(line) as process:
+            try:
+                stdout, stderr = process.communicate()
+            finally:
+                process.terminate()
+        assert "Traceback (most recent call last)" not in stderr, stderr
+        return Answer(process.returncode, self.blank_out(stdout), self.blank_out(stderr))
