@@ -11,6 +11,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "src" / "llmdyno"))
 
 import torch
 from worker.kernels.quality import TEXTS
+from worker.offline.base import Point
 from worker.offline.transformers import Driver
 
 PROMPTS = [[{"text": "One short prompt."}], [{"text": "A prompt that is a good deal longer than the first."}]]
@@ -22,13 +23,13 @@ def engine(*args):
     spec = {"settings": {}, "args": ["--load-format", "dummy", "--dtype", "float32", *args], "model_path": sys.argv[1]}
     spec["gpus"] = [{"vendor": "cpu" if sys.argv[2] == "cpu" else "gpu"}]
     facts = {}
-    built = Driver(SimpleNamespace(spec=spec, stage=lambda _: nullcontext(), facts=facts.update), POINT)
+    built = Driver(SimpleNamespace(spec=spec, stage=lambda _: nullcontext(), facts=facts.update), Point.of(POINT, {}))
     return built, facts
 
 
 def observe(*args):
     built, facts = engine(*args)
-    texts = [[reply.text for reply in built.run(PROMPTS, 12)] for _ in range(2)]
+    texts = [[reply.text for reply in built.run(12)] for _ in range(2)]
     return {"texts": texts, "scores": built.score(TEXTS, 12), "replaced": facts.get("replaced_operators")}
 
 

@@ -12,13 +12,11 @@ from llmdyno.causes.lines import Line, Voice
 from llmdyno.causes.signatures import pattern
 from llmdyno.config.runtimes import BARE_METAL
 from llmdyno.units import format_duration, format_gib
+from llmdyno.worker.engines import DEFAULT_ENGINE, ENGINES, Engine
 
 DOWNLOAD_FAILED = "A download failed."
 _NUMBER = r"(\d{1,12}(?:\.\d+)?)"
-_FLAGS = {
-    "GPU_MEM_UTIL": ("--gpu-memory-utilization", "--mem-fraction-static"),
-    "MAX_MODEL_LEN": ("--max-model-len", "--context-length"),
-}
+_SETTINGS = {"GPU_MEM_UTIL": "gpu_memory_utilization", "MAX_MODEL_LEN": "max_model_len"}
 
 
 @dataclass
@@ -61,12 +59,19 @@ class _Case:
         return self.job.image if self.job.image and self.job.runtime != BARE_METAL else "the engine's build"
 
     @property
-    def sglang(self) -> bool:
-        return self.job.engine == "sglang" if self.job.engine else bool(re.search("sglang|mem-fraction", self.log))
+    def engine(self) -> Engine:
+        if self.job.engine:
+            return ENGINES.get(self.job.engine, ENGINES[DEFAULT_ENGINE])
+        for engine in ENGINES.values():
+            if engine.log_signature and re.search(engine.log_signature, self.log):
+                return engine
+        return ENGINES[DEFAULT_ENGINE]
 
     def knob(self, variable: str) -> str:
         """The name under which the user sets it: the engine's flag, unless this job goes by the variable."""
-        flag = _FLAGS[variable][self.sglang]
+        flag = self.engine.valued_flags.get(_SETTINGS[variable])
+        if flag is None:
+            return variable
         typed = any(argument.replace("_", "-").startswith(flag) for argument in self.job.args)
         if typed:
             return flag

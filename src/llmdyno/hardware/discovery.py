@@ -3,9 +3,7 @@
 import os
 import platform
 import re
-import shutil
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +12,7 @@ from llmdyno.hardware import nvidia
 from llmdyno.hardware.amd import discover_amd
 from llmdyno.hardware.cores import share_cores
 from llmdyno.hardware.gpu import Gpu, memory_info, read_value, sysroot, under
+from llmdyno.worker.engines import ENGINES
 
 _TINY_COMPUTE_UNITS = 4  # the kind that only drives a screen
 _SMALL_COMPUTE_UNITS = 16
@@ -76,4 +75,4 @@ def in_engine_container() -> bool:
     """Whether we are ourselves in a container that has an engine, where there is seldom a Docker to call."""
     if not (os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv") or os.environ.get("container")):  # noqa: SIM112
         return False
-    return any(find_spec(engine) or shutil.which(engine) for engine in ("vllm", "sglang", "atom"))
+    return any(engine.serves and engine.is_installed() for engine in ENGINES.values())

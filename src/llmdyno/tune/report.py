@@ -9,11 +9,11 @@ from llmdyno.report.console import console, say, table
 from llmdyno.report.markup import code_block, escape, titled_table
 from llmdyno.tune.jobs import Manifest
 from llmdyno.units import format_duration
+from llmdyno.worker.engines import engine_named
 
 State = Mapping[str, Any]
 Table = tuple[str, Sequence[str], list[Sequence[object]]]
 NO_SCORE = "The evaluation's last line holds no score, so only its exit code judges quality."
-_TAKEN_BY = {"vllm": ("serve", "run", "sweep"), "transformers": ("run",)}
 
 
 def plan_lines(manifest: Manifest) -> dict[str, str]:
@@ -112,7 +112,9 @@ def _tables(state: State) -> Iterator[Table]:
 
 
 def _commands(state: State) -> list[str]:
-    return [f"llmdyno {name} --tuned {state['batch']}" for name in _TAKEN_BY.get(state["engine"], ("serve", "sweep"))]
+    engine = engine_named(state["engine"])
+    takes_it = {"serve": engine.serves, "run": engine.runs_offline, "sweep": engine.serves}
+    return [f"llmdyno {command} --tuned {state['batch']}" for command, takes in takes_it.items() if takes]
 
 
 def show_outcome(state: State) -> None:

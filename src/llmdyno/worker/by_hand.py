@@ -29,6 +29,7 @@ class _Printing(Context):
 
 
 def main(launch: Path, runners: Path) -> None:
+    from .engines import engine_named
     from .tasks import offline
 
     parser = add_arguments(argparse.ArgumentParser(prog="run_model.py"))
@@ -41,6 +42,8 @@ def main(launch: Path, runners: Path) -> None:
         parser.error(f"{runner} does not exist")
     context = _Printing(launch)
     spec, workload = context.spec, BUILTIN_RUNNERS[given.script]
+    if not engine_named(spec["engine"]).runs_offline:
+        parser.error(f"{spec['engine']} cannot run {given.script}; open the shell with another --engine")
     point = next(point for point in spec["points"] if point["workload"] == workload)
     point.update(duration_s=given.duration, iterations=given.iterations or (None if given.duration else 1))
     if given.model != spec["model"]:

@@ -11,6 +11,7 @@ from typing import Any
 from . import protocol
 
 PROGRESS_PERIOD_S = 2
+LIBRARIES = ("torch", "triton", "amd-aiter", "flash-attn")  # whose versions are recorded beside the engines'
 
 
 class KnownFailure(Exception):
@@ -87,8 +88,11 @@ class Context:
     def record_versions(self) -> None:
         from importlib import metadata
 
+        from .engines import ENGINES
+
         versions = {"python": sys.version.split()[0]}
-        for name in ("vllm", "sglang", "atom", "torch", "transformers", "triton", "amd-aiter", "flash-attn"):
+        engines = [engine.package for engine in ENGINES.values() if engine.package]
+        for name in (*engines, *LIBRARIES):
             try:
                 versions[name] = metadata.version(name)
             except metadata.PackageNotFoundError:

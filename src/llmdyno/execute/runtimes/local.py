@@ -27,6 +27,7 @@ from llmdyno.plan.env import VISIBILITY
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
 from llmdyno.worker import protocol
+from llmdyno.worker.engines import engine_named
 from llmdyno.worker.redaction import is_secret_name, url_passwords
 from llmdyno.worker.supervisor.lease import try_lock
 
@@ -67,7 +68,7 @@ def engine_python(job: Job, folders: dict[str, Path]) -> str:
         if found := shutil.which(named):
             return os.path.abspath(found)  # not resolved: a virtual environment is known by its link
         raise InputError(f"{job.python} is not a Python that can be run.", "Name an interpreter or an environment.")
-    for engine in (job.engine, "vllm", "transformers") if job.engine in ("script", "transformers") else (job.engine,):
+    for engine in (job.engine, *engine_named(job.engine).also_installed_with):
         if (folders["cache"] / "envs" / engine / "installed").exists():
             return str(folders["cache"] / "envs" / engine / "bin" / "python")
     return (in_engine_container() and shutil.which("python3")) or sys.executable
@@ -103,7 +104,7 @@ class LocalRuntime(Runtime):
         if job.gpu.host:
             raise InputError(f"{job.gpu.name} is on {job.gpu.host}, where jobs run in Docker.", "Leave out --runtime.")
         python = engine_python(job, self.folders)
-        needed = [] if job.engine == "script" else ["torch"] if job.task == "probe" else ["torch", job.engine]
+        needed = ["torch"] if job.task == "probe" else engine_named(job.engine).required_packages
         probe = (
             "import sys, importlib.util as u;"
             "print(*([n for n in sys.argv[1:] if not u.find_spec(n)] + ['Python 3.10'] * (sys.version_info < (3, 10))))"

@@ -15,6 +15,7 @@ from llmdyno.files import safe_name
 from llmdyno.hardware.gpu import Gpu, under
 from llmdyno.plan.job import Job
 from llmdyno.worker import protocol
+from llmdyno.worker.engines import ENGINES, SCRIPT_ENGINE, engine_named
 
 LOG_LIMIT = 32 * 2**20
 REQUIREMENTS = "<requirements>"
@@ -55,14 +56,13 @@ def compile_cache(site: Site, launch: Launch) -> Path:
 def worker_env(launch: Launch, view: View) -> dict[str, str]:
     """Ours, and over them the job's own. Secrets are not among them."""
     job, library = launch.job, f"{view.launch}/out/{protocol.LIBRARY_LOGS}"
+    # In a shell, as in a script, the user may start any engine.
+    engine = SCRIPT_ENGINE if launch.kind == "shell" else engine_named(job.engine)
     env = {
         "HF_HUB_CACHE": view.hub,
         "HF_MODULES_CACHE": f"{view.cache}/modules",
         "HF_HUB_DISABLE_TELEMETRY": "1",
-        "VLLM_NO_USAGE_STATS": "1",
-        "VLLM_HOST_IP": "127.0.0.1",  # a job is on one machine, so its processes need no other interface
-        "SGLANG_HOST_IP": "127.0.0.1",
-        "VLLM_CACHE_ROOT": f"{view.cache}/vllm",
+        **engine.launch_variables(view.cache),
         "TRITON_CACHE_DIR": f"{view.cache}/triton",
         "TORCHINDUCTOR_CACHE_DIR": f"{view.cache}/inductor",
         "MIOPEN_USER_DB_PATH": f"{view.cache}/miopen",
@@ -84,7 +84,10 @@ def worker_env(launch: Launch, view: View) -> dict[str, str]:
 
 
 def cache_folders(cache: Path) -> list[Path]:
-    return [cache / name for name in ("home", "vllm", "triton", "inductor", "miopen")]
+    names = ["home", "triton", "inductor", "miopen"]
+    for engine in ENGINES.values():
+        names += engine.cache_variables.values()
+    return [cache / name for name in names]
 
 
 def describe_gpu(gpu: Gpu) -> dict[str, Any]:

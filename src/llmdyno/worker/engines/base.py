@@ -40,6 +40,14 @@ class InstallWay(NamedTuple):
     conda_packages: Sequence[str] = ()  # with these, conda-forge makes the environment instead of venv
 
 
+class KernelPlugin(NamedTuple):
+    """How replaced operators reach the processes that an engine starts itself."""
+
+    group: str  # of entry points
+    entry: str  # module:function, in worker/kernels/
+    allow_list_variable: str  # where it is set, only the plugins that it names are loaded
+
+
 class Engine:
     name: str  # as users write it
     title: str  # as its makers write it
@@ -56,6 +64,7 @@ class Engine:
     follows_card_table = False  # the back ends and variables of hardware/targets are about it
     negates_switches = False  # each switch has a --no- form
     picks_kernels_by_amdsmi = False  # by the first card listed there, which need not be the job's
+    kernel_plugin: KernelPlugin | None = None
     weight_formats: tuple[str, ...] = ()
 
     # Where it comes from.
@@ -78,6 +87,7 @@ class Engine:
     fixed_variables: Mapping[str, str] = {}  # for every launch
     cache_variables: Mapping[str, str] = {}  # each names a folder of the compile cache
     cpu_cache_variable: str | None = None  # the KV cache's size on a CPU, in GiB
+    moe_config_variable: str | None = None  # a folder of tuned MoE kernels' settings
     key_variable: str | None = None  # makes its server ask for a key
     admin_key_variable: str | None = None
 

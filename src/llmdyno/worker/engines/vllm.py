@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Container, Sequence
 
-from .base import TORCH_INDEX, Engine, InstallWay, Knows, ServerSpec, current_release
+from .base import TORCH_INDEX, Engine, InstallWay, KernelPlugin, Knows, ServerSpec, current_release
 from .flags import Settings, expert_parallel, speculation
 
 VERSION = "0.29.0"
@@ -43,6 +43,7 @@ class Vllm(Engine):
     follows_card_table = True
     negates_switches = True
     picks_kernels_by_amdsmi = True
+    kernel_plugin = KernelPlugin("vllm.general_plugins", "in_vllm:register", "VLLM_PLUGINS")
     weight_formats = ("safetensors", "pytorch")
 
     images = {
@@ -93,6 +94,7 @@ class Vllm(Engine):
     fixed_variables = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
     cache_variables = {"VLLM_CACHE_ROOT": "vllm"}
     cpu_cache_variable = "VLLM_CPU_KVCACHE_SPACE"
+    moe_config_variable = "VLLM_TUNED_CONFIG_FOLDER"
     key_variable = "VLLM_API_KEY"
 
     help_flag = "--help=all"

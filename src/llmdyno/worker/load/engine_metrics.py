@@ -6,28 +6,11 @@ import threading
 from collections import defaultdict
 from statistics import fmean
 
+from ..engines import ENGINES
 from .target import Target, Unreachable
 
-_NAMES = {
-    "vllm:kv_cache_usage_perc": "kv",
-    "vllm:gpu_cache_usage_perc": "kv",
-    "vllm:num_requests_waiting": "waiting",
-    "vllm:num_requests_running": "running",
-    "vllm:num_preemptions": "preemptions",
-    "vllm:prefix_cache_queries": "cache_queries",
-    "vllm:prefix_cache_hits": "cache_hits",
-    "vllm:spec_decode_num_drafts": "drafts",
-    "vllm:spec_decode_num_draft_tokens": "draft_tokens",
-    "vllm:spec_decode_num_accepted_tokens": "accepted_tokens",
-    "sglang:token_usage": "kv",
-    "sglang:num_queue_reqs": "waiting",
-    "sglang:num_running_reqs": "running",
-    "sglang:num_retracted_requests": "preemptions",
-    "sglang:prompt_tokens": "cache_queries",
-    "sglang:cached_tokens": "cache_hits",
-    "sglang:spec_accept_rate": "accept_rate",
-    "sglang:spec_accept_length": "accept_length",
-}
+# A server's names tell which engine it is, so every engine's are looked for.
+_NAMES = {name: reading for engine in ENGINES.values() for name, reading in engine.metric_names.items()}
 _AVERAGED = ("kv", "accept_rate", "accept_length")  # over ranks; the others add up
 _LINE = re.compile(rf"^({'|'.join(_NAMES)})(?:_total)?(?:\{{.*\}})? +(\S+)", re.MULTILINE)
 # Answering takes the server's own event loop some milliseconds, so it is asked seldom once a load has lasted.

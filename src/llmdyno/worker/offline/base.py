@@ -1,13 +1,55 @@
 """What the offline workloads need of an engine's driver."""
 
 import json
+import random
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-# A prompt is a list of parts: {"text": str} or {"image": PIL image}.
+# A prompt is a list of parts, each {"text": str} or {"image": PIL image}.
+# Or it is the one part {"random": count, "seed": n}, which stands for so many random tokens.
 Prompt = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Point:
+    planned: dict[str, Any]  # as the launch's specification has it, and as `Context` takes it
+    workload: str
+    prompts: list[Prompt]
+    sampling: dict[str, Any]  # by the names of vLLM's SamplingParams
+    chat_template: bool
+    iterations: int | None  # None where the duration decides
+    duration_s: float
+
+    @classmethod
+    def of(cls, planned: dict[str, Any], inputs: dict[str, str]) -> "Point":
+        return cls(
+            planned=planned,
+            workload=planned["workload"],
+            prompts=[_with_open_pictures(prompt, inputs) for prompt in planned["prompts"]],
+            sampling=planned["sampling"],
+            chat_template=planned["chat_template"],
+            iterations=planned.get("iterations"),
+            duration_s=planned.get("duration_s") or 0.0,
+        )
+
+    @property
+    def max_tokens(self) -> int:
+        return self.sampling["max_tokens"]
+
+    @property
+    def is_embedding(self) -> bool:
+        return self.workload == "embedding"
+
+    @property
+    def is_random(self) -> bool:
+        return "random" in self.prompts[0][0]
+
+    def is_finished(self, iterations: int, elapsed_s: float) -> bool:
+        if self.iterations:
+            return iterations >= self.iterations
+        return elapsed_s >= self.duration_s
 
 
 @dataclass
@@ -22,14 +64,39 @@ class Reply:
 
 
 class OfflineDriver(Protocol):
-    def run(self, prompts: list[Prompt], max_tokens: int) -> list[Reply]:
-        """All the prompts as one batch, in their order."""
+    """It is built as `Driver(context, point)`, which starts the engine."""
+
+    def run(self, max_tokens: int) -> list[Reply]:
+        """All the point's prompts as one batch, in their order."""
 
     def trace(self, folder: Path) -> AbstractContextManager[None]:
         """Profile what runs inside into `folder`."""
 
     def memory(self) -> dict[str, int]:
         """Those of weight_bytes, kv_cache_bytes and kv_cache_tokens that the engine can tell."""
+
+
+def _with_open_pictures(prompt: Prompt, inputs: dict[str, str]) -> Prompt:
+    parts = []
+    for part in prompt:
+        if "image" in part:
+            from PIL import Image, ImageOps
+
+            upright = ImageOps.exif_transpose(Image.open(inputs[part["image"]]))
+            part = {"image": upright.convert("RGB")}
+        parts.append(part)
+    return parts
+
+
+def random_token_ids(prompts: list[Prompt], vocabulary_size: int, tokenizer: Any) -> list[list[int]]:
+    """The same in each launch and under each engine. A model with random weights may have no tokenizer."""
+    special: set[int] = set()
+    if tokenizer is not None:
+        vocabulary_size = min(vocabulary_size, tokenizer.vocab_size)  # a model's table is often padded
+        special.update(tokenizer.all_special_ids)
+        special.update(tokenizer.get_added_vocab().values())  # a template's markers are not all declared special
+    ordinary = [token for token in range(vocabulary_size) if token not in special]
+    return [random.Random(part["seed"]).choices(ordinary, k=part["random"]) for [part] in prompts]
 
 
 def text_of(prompt: Prompt) -> str:

@@ -1,6 +1,5 @@
 """The plain PyTorch baseline: `transformers`, one padded batch at a time."""
 
-import random
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,7 +8,7 @@ from typing import Any
 
 from ..context import Context
 from ..kernels.in_transformers import replace_operators
-from .base import Prompt, Reply, pictures_of, read_model_json, text_of, without_placeholder
+from .base import Point, Prompt, Reply, pictures_of, random_token_ids, read_model_json, text_of, without_placeholder
 from .transformers_decode import ROOM_STEP, Decoder, choose
 from .transformers_model import load_model, load_tokenizer, parse_options
 
@@ -36,12 +35,12 @@ class StepClock:
 
 
 class Driver:
-    def __init__(self, context: Context, point: dict[str, Any]) -> None:
+    def __init__(self, context: Context, point: Point) -> None:
         self.context, self.point = context, point
         self.options = parse_options(context.spec)
         self.path = context.spec["model_path"] or context.spec["model"]
         self.device = "cpu" if context.spec["gpus"][0]["vendor"] == "cpu" else "cuda"
-        self.pictures = any(map(pictures_of, point["prompts"]))
+        self.pictures = any(map(pictures_of, point.prompts))
         self.pooling = read_model_json(self.path, "1_Pooling/config.json")
         self.tracing = False
         self.cache_bytes = 0
@@ -56,7 +55,7 @@ class Driver:
             transformers.logging.disable_progress_bar()
         self.torch = torch
         with context.stage("engine"):
-            self.model = load_model(self.path, point["workload"], self.device, self.options)
+            self.model = load_model(self.path, point.workload, self.device, self.options)
             self.processor = load_tokenizer(self.path, self.pictures, self.options)
             self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
         tensors = (*self.model.parameters(), *self.model.buffers())
@@ -64,30 +63,38 @@ class Driver:
         self.weight_bytes = torch.cuda.memory_allocated() if on_card else sum(tensor.nbytes for tensor in tensors)
         if replaced := replace_operators(self.model):
             context.facts(replaced_operators=replaced)
-        templated = point["chat_template"] and point["workload"] != "embedding"
+        templated = point.chat_template and not (point.is_embedding or point.is_random)
         self.chat = bool(self.pictures or (templated and getattr(self.processor, "chat_template", None)))
         context.facts(dtype=str(self.model.dtype).removeprefix("torch."), chat_template=self.chat)
         if self.processor is None:
             context.facts(tokenizer="none: each byte of a prompt is one token")
+        self.vocabulary_size = self.model.config.get_text_config().vocab_size
+        self.token_rows: list[list[int]] = []  # for prompts that no tokenizer has to encode
+        if point.is_random:
+            self.token_rows = random_token_ids(point.prompts, self.vocabulary_size, self.tokenizer)
+        elif self.processor is None:
+            self.token_rows = [self._tokens(text_of(prompt)) for prompt in point.prompts]
 
-    def run(self, prompts: list[Prompt], max_tokens: int) -> list[Reply]:
-        start, size = time.monotonic(), self.options.max_num_seqs or len(prompts)
+    def run(self, max_tokens: int) -> list[Reply]:
+        start = time.monotonic()
+        prompts = self.point.prompts
+        size = self.options.max_num_seqs or len(prompts)
         replies: list[Reply] = []
         with self.torch.inference_mode():
             for first in range(0, len(prompts), size):
-                inputs = self._encode(prompts[first : first + size])
-                embedding = self.point["workload"] == "embedding"
-                replies += self._embed(inputs) if embedding else self._generate(inputs, max_tokens, start)
+                batch = slice(first, first + size)
+                inputs = self._padded(self.token_rows[batch]) if self.token_rows else self._encode(prompts[batch])
+                if self.point.is_embedding:
+                    replies += self._embed(inputs)
+                else:
+                    replies += self._generate(inputs, max_tokens, start)
         return replies
 
-    def _tokens(self, prompt: Prompt) -> list[int]:
-        """With no template. A part {"random": count, "seed": n} stands for so many random tokens."""
-        vocabulary = self.model.config.get_text_config().vocab_size
-        if "random" in prompt[0]:
-            return random.Random(prompt[0]["seed"]).choices(range(vocabulary), k=prompt[0]["random"])
+    def _tokens(self, text: str) -> list[int]:
+        """With no template."""
         if self.tokenizer is None:
-            return [byte % vocabulary for byte in text_of(prompt).encode()]
-        return self.tokenizer(text_of(prompt))["input_ids"]
+            return [byte % self.vocabulary_size for byte in text.encode()]
+        return self.tokenizer(text)["input_ids"]
 
     def _padded(self, rows: list[list[int]]) -> dict[str, Any]:
         width = max(map(len, rows))
@@ -97,9 +104,7 @@ class Driver:
         return dict(zip(("input_ids", "attention_mask"), tensors, strict=True))
 
     def _encode(self, prompts: list[Prompt]) -> dict[str, Any]:
-        if self.processor is None or "random" in prompts[0][0]:
-            inputs = self._padded(list(map(self._tokens, prompts)))
-        elif self.point["workload"] == "embedding":
+        if self.point.is_embedding:
             self.tokenizer.padding_side = "right"
             inputs = self.tokenizer(list(map(text_of, prompts)), padding=True, truncation=True, return_tensors="pt")
         else:
@@ -129,7 +134,7 @@ class Driver:
         if limit and width >= limit:
             raise ValueError(f"A prompt of {width} tokens is longer than the maximum model length of {limit}.")
         max_tokens = min(max_tokens, limit - width) if limit else max_tokens
-        sampling = self.point["sampling"]
+        sampling = self.point.sampling
         ends = self.model.generation_config.eos_token_id
         ends = [] if sampling.get("ignore_eos") or ends is None else ends if isinstance(ends, list) else [ends]
         clock = StepClock(len(lengths), sum(lengths), max_tokens, self.tracing)
@@ -144,7 +149,7 @@ class Driver:
         return replies
 
     def _decode_freely(self, inputs: dict[str, Any], count: int, ends: list[int], clock: StepClock) -> list[list[int]]:
-        sampling = self.point["sampling"]
+        sampling = self.point.sampling
         options = {"do_sample": sampling["temperature"] > 0, "eos_token_id": ends or None}
         if options["do_sample"]:
             options |= {
@@ -164,7 +169,7 @@ class Driver:
         return self.decoders[key]
 
     def _decode_fixed(self, inputs: dict[str, Any], count: int, ends: list[int], clock: StepClock) -> list[list[int]]:
-        sampling, (batch, width) = self.point["sampling"], inputs["input_ids"].shape
+        sampling, (batch, width) = self.point.sampling, inputs["input_ids"].shape
         # The warm-up is shorter than the timed work, and must build the same decoder.
         decoder = self._decoder(batch, width + sampling["max_tokens"])
         clock.put(None)
@@ -185,7 +190,7 @@ class Driver:
 
     def score(self, texts: Sequence[str], decoded: int) -> list[list[float]]:
         """Each token's log-probability, given those before it. The last `decoded` are fed one at a time."""
-        rows = [self._tokens([{"text": text}]) for text in texts]
+        rows = [self._tokens(text) for text in texts]
         with self.torch.inference_mode():
             ids, mask = self._padded(rows).values()
             cut = ids.shape[1] - 1 - decoded

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..context import Context
 from ..engines.vllm import Vllm
-from .base import Prompt, Reply, pictures_of, read_model_json, text_of, without_placeholder
+from .base import Point, Prompt, Reply, pictures_of, random_token_ids, read_model_json, text_of, without_placeholder
 
 # DeepSeek-OCR repeats itself without this processor. The two token ids are <td> and </td>.
 _OCR_PROCESSOR = "vllm.model_executor.models.deepseek_ocr:NGramPerReqLogitsProcessor"
@@ -20,7 +20,7 @@ _OCR_SAMPLING = {"ngram_size": 30, "window_size": 90, "whitelist_token_ids": [12
 
 
 class Driver:
-    def __init__(self, context: Context, point: dict[str, Any]) -> None:
+    def __init__(self, context: Context, point: Point) -> None:
         self.point = point
         spec = context.spec
         architectures = read_model_json(spec["model_path"], "config.json").get("architectures") or []
@@ -33,16 +33,17 @@ class Driver:
         engine = Vllm()
         flags = engine.overlay(self._workload_flags(fields) + engine.flags_for(spec["settings"]), spec["args"])
         if spec["trace"] in ("timed", "eager"):
-            folder = context.point_folder(point) / "traces" / spec["trace"]
+            folder = context.point_folder(point.planned) / "traces" / spec["trace"]
             flags += _profiler_flags(fields, folder, shapes=spec["trace"] == "eager")
         context.facts(engine_flags=flags)
         with context.stage("engine"):
             self.llm = vllm.LLM(**_keywords(EngineArgs, ["--model", spec["model_path"] or spec["model"], *flags]))
-        self.chat = point["workload"] != "embedding" and point["chat_template"] and self._has_chat_template()
+        self.chat = point.chat_template and not (point.is_embedding or point.is_random) and self._has_chat_template()
+        self.requests = self._plain_requests()
         context.facts(dtype=str(self.llm.llm_engine.model_config.dtype).removeprefix("torch."), chat_template=self.chat)
 
     def _workload_flags(self, fields: set[str]) -> list[str]:
-        pictures = max(len(pictures_of(prompt)) for prompt in self.point["prompts"])
+        pictures = max(len(pictures_of(prompt)) for prompt in self.point.prompts)
         if not pictures:
             return []
         # Unlimited, start-up profiles the vision tower on videos, and asks for hundreds of GiB.
@@ -54,21 +55,31 @@ class Driver:
     def _has_chat_template(self) -> bool:
         return bool(getattr(self.llm.get_tokenizer(), "chat_template", None))
 
-    def run(self, prompts: list[Prompt], max_tokens: int) -> list[Reply]:
-        if self.point["workload"] == "embedding":
-            outputs = self.llm.embed([text_of(prompt) for prompt in prompts], use_tqdm=False)
+    def _plain_requests(self) -> list[Any]:
+        """The prompts as `generate` and `embed` take them, with no template."""
+        if not self.point.is_random:
+            return [text_of(prompt) for prompt in self.point.prompts]
+        config = self.llm.llm_engine.model_config
+        tokenizer = None if config.skip_tokenizer_init else self.llm.get_tokenizer()
+        rows = random_token_ids(self.point.prompts, config.get_vocab_size(), tokenizer)
+        return [{"prompt_token_ids": row} for row in rows]
+
+    def run(self, max_tokens: int) -> list[Reply]:
+        prompts = self.point.prompts
+        if self.point.is_embedding:
+            outputs = self.llm.embed(self.requests, use_tqdm=False)
             return [Reply(len(output.prompt_token_ids), embedding=output.outputs.embedding) for output in outputs]
 
         from vllm import SamplingParams
 
         extra = {"extra_args": _OCR_SAMPLING, "skip_special_tokens": False} if self.is_ocr else {}
-        sampling = SamplingParams(**{**self.point["sampling"], "max_tokens": max_tokens, **extra})
-        if self.is_ocr:
+        sampling = SamplingParams(**{**self.point.sampling, "max_tokens": max_tokens, **extra})
+        if self.is_ocr and not self.point.is_random:
             outputs = self.llm.generate([_ocr_request(prompt) for prompt in prompts], sampling, use_tqdm=False)
         elif self.chat or any(map(pictures_of, prompts)):
             outputs = self.llm.chat([_conversation(prompt) for prompt in prompts], sampling, use_tqdm=False)
         else:
-            outputs = self.llm.generate([text_of(prompt) for prompt in prompts], sampling, use_tqdm=False)
+            outputs = self.llm.generate(self.requests, sampling, use_tqdm=False)
         return [_reply(output) for output in outputs]
 
     @contextmanager
@@ -82,7 +93,7 @@ class Driver:
     def memory(self) -> dict[str, int]:
         """The engine runs in another process, so the host reads the rest from its log."""
         size = getattr(self.llm.llm_engine.vllm_config.cache_config, "kv_cache_memory_bytes", None)
-        return {"kv_cache_bytes": size} if size and self.point["workload"] != "embedding" else {}
+        return {"kv_cache_bytes": size} if size and not self.point.is_embedding else {}
 
 
 def _keywords(engine_args: Any, flags: list[str]) -> dict[str, Any]:

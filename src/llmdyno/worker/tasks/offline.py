@@ -5,96 +5,128 @@ import time
 import traceback
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from ..context import Context
 from ..gpu_check import check_gpus
-from ..offline.base import OfflineDriver, Prompt, Reply, text_of
+from ..offline.base import OfflineDriver, Point, Reply, text_of
 from ..offline.metrics import Iteration, summarize
 
 TRACE_TOKENS = {"timed": 16, "eager": 4, "rocprof": 16}
-OUTPUT_CHARACTERS = 2000
-OUTPUTS = 16
+UNTIMED_WARM_UP_TOKENS = 4
+KEPT_OUTPUTS = 16
+KEPT_CHARACTERS = 2000
+KEPT_DIMENSIONS = 32
 
 
 def run(
     context: Context,
-    worth_timing: Callable[[OfflineDriver, dict[str, Any]], bool] = lambda *_: True,
-    after: Callable[[OfflineDriver, dict[str, Any]], None] = lambda *_: None,
+    worth_timing: Callable[[OfflineDriver, Point], bool] = lambda *_: True,
+    after: Callable[[OfflineDriver], None] = lambda *_: None,
 ) -> None:
+    """The two hooks get the running engine, for tasks that build on this one."""
     spec = context.spec
-    point: dict[str, Any] = spec["points"][0] | {
-        "prompts": _open_pictures(spec["points"][0]["prompts"], spec["inputs"])
-    }
-    prompts, max_tokens = point["prompts"], point["sampling"]["max_tokens"]
+    point = Point.of(spec["points"][0], spec["inputs"])
     context.record_versions()
     check_gpus(context)
-    engine = import_module(f"..offline.{spec['engine']}", __package__).Driver(context, point)
-    context.begin(point)
-    with context.stage("warm-up"):
-        # A whole iteration, since libraries plan anew for each length: after half of one, an H100 read 14% low.
-        engine.run(prompts, max_tokens if spec["kind"] == "timed" else min(max_tokens, TRACE_TOKENS["eager"]))
+    driver = _start_engine(context, point)
+    context.begin(point.planned)
+    _warm_up(context, driver, point)
     if spec["kind"] == "timed":
-        if not worth_timing(engine, point):
+        if not worth_timing(driver, point):
             return
-        _measure(context, engine, point)
-    if spec["trace"] == "rocprof":
-        engine.run(prompts, min(max_tokens, TRACE_TOKENS["rocprof"]))
-    elif spec["trace"]:
-        _trace(context, engine, point, spec["trace"])
-    after(engine, point)
+        _measure(context, driver, point)
+    if spec["trace"]:
+        _trace(context, driver, point, spec["trace"])
+    after(driver)
 
 
-def _open_pictures(prompts: list[Prompt], inputs: dict[str, str]) -> list[Prompt]:
-    def picture(name: str) -> Any:
-        from PIL import Image, ImageOps
-
-        return ImageOps.exif_transpose(Image.open(inputs[name])).convert("RGB")
-
-    return [[{"image": picture(part["image"])} if "image" in part else part for part in prompt] for prompt in prompts]
+def _start_engine(context: Context, point: Point) -> OfflineDriver:
+    module = import_module(f"..offline.{context.spec['engine']}", __package__)
+    return module.Driver(context, point)
 
 
-def _measure(context: Context, engine: OfflineDriver, point: dict[str, Any]) -> None:
+def _warm_up(context: Context, driver: OfflineDriver, point: Point) -> None:
+    """Before timing, a whole iteration: libraries plan anew for each length, and after half an H100 read 14% low."""
+    tokens = point.max_tokens
+    if context.spec["kind"] != "timed":
+        tokens = min(tokens, UNTIMED_WARM_UP_TOKENS)
+    with context.stage("warm-up"):
+        driver.run(tokens)
+
+
+def run_once(driver: OfflineDriver, point: Point) -> Iteration:
+    start = time.monotonic()
+    replies = driver.run(point.max_tokens)
+    return Iteration(start, time.monotonic(), replies)
+
+
+def _measure(context: Context, driver: OfflineDriver, point: Point) -> None:
     iterations: list[Iteration] = []
     outputs: list[dict[str, Any]] = []
-    with context.window(point) as window:
+    with context.window(point.planned) as window:
         while True:
-            start = time.monotonic()
-            replies = engine.run(point["prompts"], point["sampling"]["max_tokens"])
-            end = time.monotonic()
-            outputs = outputs or list(map(_output, point["prompts"][:OUTPUTS], replies))
-            for reply in replies:
+            iteration = run_once(driver, point)
+            if not iterations:
+                outputs = _sample_outputs(point, iteration.replies)
+            for reply in iteration.replies:
                 reply.text = reply.embedding = None  # hours of them would fill the memory
-            iterations.append(Iteration(start, end, replies))
-            elapsed = end - window["start"]
-            if len(iterations) >= point["iterations"] if point["iterations"] else elapsed >= point["duration_s"]:
+            iterations.append(iteration)
+            elapsed = iteration.end - window["start"]
+            if point.is_finished(len(iterations), elapsed):
                 break
             context.progress(f"timing: iteration {len(iterations) + 1}, {elapsed:.0f} s")
-    metrics, unmeasured, warnings = summarize(iterations, window["seconds"], point["workload"])
-    context.report(point, metrics | engine.memory(), unmeasured, warnings, outputs=outputs)
-    with (context.point_folder(point) / "samples.jsonl").open("w") as file:
+    metrics, unmeasured, warnings = summarize(iterations, window["seconds"], point.workload)
+    context.report(point.planned, metrics | driver.memory(), unmeasured, warnings, outputs=outputs)
+    _write_samples(context.point_folder(point.planned) / "samples.jsonl", iterations)
+
+
+def _sample_outputs(point: Point, replies: list[Reply]) -> list[dict[str, Any]]:
+    """For the check that a model still writes sense, of which replies to random tokens say nothing."""
+    if point.is_random:
+        return []
+    outputs = []
+    for prompt, reply in zip(point.prompts[:KEPT_OUTPUTS], replies, strict=False):
+        output: dict[str, Any] = {"prompt": text_of(prompt)[:KEPT_CHARACTERS]}
+        if reply.embedding is None:
+            output["text"] = (reply.text or "")[:KEPT_CHARACTERS]
+            output["output_tokens"] = reply.output_tokens
+        else:
+            output["dimensions"] = len(reply.embedding)
+            output["embedding"] = list(reply.embedding[:KEPT_DIMENSIONS])
+        outputs.append(output)
+    return outputs
+
+
+def _write_samples(path: Path, iterations: list[Iteration]) -> None:
+    with path.open("w") as file:
         for number, iteration in enumerate(iterations):
             for index, reply in enumerate(iteration.replies):
-                times = {"start": iteration.start, "end": iteration.end, "ttft_s": reply.ttft_s}
-                counts = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
-                row = {"iteration": number, "prompt": index, **counts, **times, "decode_s": reply.decode_s}
-                file.write(json.dumps(row) + "\n")
+                sample = {
+                    "iteration": number,
+                    "prompt": index,
+                    "input_tokens": reply.input_tokens,
+                    "output_tokens": reply.output_tokens,
+                    "start": iteration.start,
+                    "end": iteration.end,
+                    "ttft_s": reply.ttft_s,
+                    "decode_s": reply.decode_s,
+                }
+                file.write(json.dumps(sample) + "\n")
 
 
-def _output(prompt: Prompt, reply: Reply) -> dict[str, Any]:
-    asked = {"prompt": text_of(prompt)[:OUTPUT_CHARACTERS]}
-    if reply.embedding is not None:
-        return asked | {"dimensions": len(reply.embedding), "embedding": list(reply.embedding[:32])}
-    return asked | {"text": (reply.text or "")[:OUTPUT_CHARACTERS], "output_tokens": reply.output_tokens}
-
-
-def _trace(context: Context, engine: OfflineDriver, point: dict[str, Any], kind: str) -> None:
-    folder = context.point_folder(point) / "traces" / kind
+def _trace(context: Context, driver: OfflineDriver, point: Point, kind: str) -> None:
+    tokens = min(point.max_tokens, TRACE_TOKENS[kind])
+    if kind == "rocprof":  # which watches this whole process from outside
+        driver.run(tokens)
+        return
+    folder = context.point_folder(point.planned) / "traces" / kind
     folder.mkdir(parents=True, exist_ok=True)
     context.emit("progress", text="tracing")
     try:
-        with engine.trace(folder):
-            engine.run(point["prompts"], min(point["sampling"]["max_tokens"], TRACE_TOKENS[kind]))
+        with driver.trace(folder):
+            driver.run(tokens)
     except Exception as error:  # the timed figures are already safe, whatever the profiler does
         traceback.print_exc()
         context.warn("profile-failed", f"The {kind} trace failed: {type(error).__name__}: {str(error)[:300]}")

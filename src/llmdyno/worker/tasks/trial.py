@@ -13,7 +13,8 @@ from ..engines import engine_named
 from ..kernels import cases, quality
 from ..load.measure import measure
 from ..load.spec import Load
-from ..offline.metrics import Iteration, summarize
+from ..offline.base import OfflineDriver, Point
+from ..offline.metrics import summarize
 from ..server import Server
 from . import offline, serving
 
@@ -58,12 +59,10 @@ def _server_is_strong(context: Context, server: Server, model: str) -> bool:
     return _is_strong(context, glance)
 
 
-def _engine_is_strong(context: Context, engine: Any, point: dict[str, Any]) -> bool:
+def _engine_is_strong(context: Context, driver: OfflineDriver, point: Point) -> bool:
     def glance(_number: int) -> Figures:
-        start = time.monotonic()
-        replies = engine.run(point["prompts"], point["sampling"]["max_tokens"])
-        end = time.monotonic()
-        return summarize([Iteration(start, end, replies)], end - start, "text")[:2]
+        iteration = offline.run_once(driver, point)
+        return summarize([iteration], iteration.end - iteration.start, point.workload)[:2]
 
     return _is_strong(context, glance)
 
@@ -76,8 +75,8 @@ def _score_server(context: Context, server: Server, model: str) -> None:
         _keep(context, partial(quality.of_server, server.target, model))
 
 
-def _score_engine(context: Context, engine: Any, _point: dict[str, Any]) -> None:
-    _keep(context, partial(quality.of_engine, engine))
+def _score_engine(context: Context, driver: OfflineDriver) -> None:
+    _keep(context, partial(quality.of_engine, driver))
 
 
 def _keep(context: Context, score: Callable[[], dict[str, Any]]) -> None:
