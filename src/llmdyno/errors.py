@@ -1,6 +1,7 @@
 """The errors that a user is meant to see, and the exit codes."""
 
 from collections.abc import Iterable
+from typing import TypedDict
 
 EXIT_OK = 0
 EXIT_JOB_FAILED = 1
@@ -40,8 +41,22 @@ class Unreachable(Exception):
     """A machine, or its Docker, does not answer. What runs there may well be running still, so this is no failure."""
 
 
-def notice(code: str, message: str) -> dict[str, str]:
+class Notice(TypedDict):
     """A warning, in the form that every JSON output has."""
+
+    code: str
+    message: str
+
+
+class Failure(TypedDict):
+    """Why a job or a launch failed, the line that shows it, and what to do."""
+
+    cause: str
+    evidence: str
+    advice: str
+
+
+def notice(code: str, message: str) -> Notice:
     return {"code": code, "message": message}
 
 

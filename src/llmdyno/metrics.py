@@ -1,11 +1,56 @@
-"""What a metric's name means: its unit, and which way is better."""
+"""The one table of metrics: each one's label, its unit, and which way is better.
+
+A metric that is not in the table, such as a script's own, is read from its name.
+"""
 
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from llmdyno.errors import InputError
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    unit: str = ""
+    higher_is_better: bool | None = None  # None where neither way is better, or the name does not tell
+    short_heading: str = ""  # for a narrow column
+    alias: str = ""  # what users may type for it
+
+    @property
+    def heading(self) -> str:
+        return self.short_heading or f"{self.label} {self.unit}".strip()
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("output_throughput", "Output", "tok/s", True, "Out tok/s", alias="throughput"),
+        Metric("input_throughput", "Input", "tok/s", True, "In tok/s"),
+        Metric("total_token_throughput", "Throughput", "tok/s", True, "Total tok/s"),
+        Metric("request_throughput", "Requests", "req/s", True, "Req/s"),
+        Metric("request_goodput", "Goodput", "req/s", True),
+        Metric("median_ttft_ms", "Median TTFT", "ms", False, "TTFT ms", alias="ttft"),
+        Metric("median_tpot_ms", "Median TPOT", "ms", False, "TPOT ms", alias="tpot"),
+        Metric("median_itl_ms", "Median ITL", "ms", False, "ITL ms", alias="itl"),
+        Metric("median_e2el_ms", "Median E2EL", "ms", False, "E2EL ms", alias="e2el"),
+        Metric("joules_per_output_token", "Energy per output token", "J", False, "J/tok", alias="energy"),
+        Metric("joules_per_total_token", "Energy per token", "J", False),
+        Metric("total_gpu_energy_j", "Energy", "J", False),
+        Metric("avg_power_w", "Mean power", "W", False),
+        Metric("decode_bandwidth_share", "Decode, share of bandwidth", "share", True, "Of bandwidth"),
+        Metric("prefill_compute_share", "Prefill, share of compute", "share", True, "Of compute"),
+        Metric("duration", "Timed window", "s", False),
+        Metric("startup_s", "Start-up", "s", False),
+        Metric("script_s", "Script", "s", False),
+    )
+}
+ALIASES = {metric.alias: metric.name for metric in METRICS.values() if metric.alias}
 
 # Whether more is better, by whole words of a name. The first that matches decides; None is "cannot be told".
 _DIRECTIONS = (
@@ -16,24 +61,62 @@ _DIRECTIONS = (
     (r"(.*_)?(throughput|goodput|bandwidth|[kmgtp]?flops|share|intvty|speed|speedup)(_.*)?", True),
     (r".*_[sjw]", False),
 )
-# The figure that stands for a run, by what its workload measures.
-_HEADLINES = ("output_throughput", "total_token_throughput", "request_throughput", "read_bandwidth")
-_NOT_A_SCRIPTS_OWN = re.compile(r"script_s|startup_s|duration|joules_.*|.*_[jw]")
-_LABELS = {
-    "output_throughput": ("Output", "tok/s"),
-    "total_token_throughput": ("Throughput", "tok/s"),
-    "request_throughput": ("Requests", "req/s"),
-    "request_goodput": ("Goodput", "req/s"),
-    "joules_per_output_token": ("Energy per output token", "J"),
-    "joules_per_total_token": ("Energy per token", "J"),
-    "total_gpu_energy_j": ("Energy", "J"),
-    "avg_power_w": ("Mean power", "W"),
-    "decode_bandwidth_share": ("Decode, share of bandwidth", "share"),
-    "prefill_compute_share": ("Prefill, share of compute", "share"),
-    "duration": ("Timed window", "s"),
-}
 _UNITS = {"ms": "ms", "us": "µs", "s": "s", "w": "W", "c": "°C", "mhz": "MHz", "percent": "%", "bytes": "B"}
 _ACRONYMS = {"ttft", "tpot", "itl", "e2el", "gpu", "kv", "gemm", "bf16", "fp16", "fp32", "fp8", "int8"}
+
+
+@lru_cache(maxsize=4096)
+def metric_named(name: str) -> Metric:
+    if name in METRICS:
+        return METRICS[name]
+    label, unit = _label_and_unit_in(name)
+    return Metric(name, label, unit, _direction_in(name))
+
+
+def _direction_in(name: str) -> bool | None:
+    words = re.sub(r"[\W_]+", "_", name[:200].lower().replace("/", "_per_"))
+    for pattern, higher in _DIRECTIONS:
+        if re.fullmatch(pattern, words):
+            return higher
+    return None
+
+
+def _label_and_unit_in(name: str) -> tuple[str, str]:
+    words = name.split("_")
+    unit = ""
+    if name.endswith("_per_s"):
+        words, unit = words[:-2], "/s"
+    elif len(words) > 1 and words[-1] in _UNITS:
+        unit = _UNITS[words.pop()]
+    elif "bandwidth" in words:
+        unit = "B/s"
+    elif "flops" in words:
+        unit = "FLOP/s"
+    label = " ".join(word.upper() if word in _ACRONYMS else word for word in words if word != "flops")
+    return label[:1].upper() + label[1:], unit
+
+
+def direction(name: str) -> bool | None:
+    """Whether more of a metric is better, if that is known."""
+    return metric_named(name).higher_is_better
+
+
+def describe(name: str) -> tuple[str, str]:
+    """A metric's label and unit."""
+    metric = metric_named(name)
+    return metric.label, metric.unit
+
+
+def higher_is_better(name: str, stated: str | None = None) -> bool:
+    """`stated` is the user's own word for it."""
+    if stated not in (None, "higher", "lower"):
+        raise InputError(f"--better: '{stated}' is neither 'higher' nor 'lower'.")
+    if stated:
+        return stated == "higher"
+    known = direction(name)
+    if known is None:
+        raise InputError(f"The name '{name}' does not tell which way is better.", "Add --better higher or lower.")
+    return known
 
 
 def number(value: object) -> float | None:
@@ -41,53 +124,6 @@ def number(value: object) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < math.inf:
         return None
     return value if abs(value) < 1e300 else None
-
-
-def direction(name: str) -> bool | None:
-    """Whether more of a metric is better, if its name tells."""
-    words = re.sub(r"[\W_]+", "_", name[:200].lower().replace("/", "_per_"))
-    return next((higher for pattern, higher in _DIRECTIONS if re.fullmatch(pattern, words)), None)
-
-
-def higher_is_better(name: str, stated: str | None = None) -> bool:
-    if stated not in (None, "higher", "lower"):
-        raise InputError(f"--better: '{stated}' is neither 'higher' nor 'lower'.")
-    if (known := direction(name) if stated is None else stated == "higher") is None:
-        raise InputError(f"The name '{name}' does not tell which way is better.", "Add --better higher or lower.")
-    return known
-
-
-def headline(result: Mapping[str, Any]) -> str | None:
-    """The metric by which a run is judged, unless the user names another."""
-    measured = [name for name, value in result.get("metrics", {}).items() if (number(value) or 0) > 0]
-    choices = [name for name in _HEADLINES if name in measured] + [name for name in measured if direction(name)]
-    if (result.get("point") or {}).get("workload") == "script":
-        # A time that the script reports tells more than its whole life, most of which may be imports.
-        choices += [name for name in measured if direction(name) is False and not _NOT_A_SCRIPTS_OWN.fullmatch(name)]
-    return next(iter(choices), None)
-
-
-def launch_figures(result: Mapping[str, Any], metric: str) -> list[float]:
-    """One figure for each timed launch that ended well."""
-    timed = [launch for launch in result.get("launches", []) if launch.get("kind", "timed") == "timed"]
-    if not timed and result.get("status") == "ok":
-        timed = [result]
-    figures = (number(launch.get("metrics", {}).get(metric)) for launch in timed if launch.get("status", "ok") == "ok")
-    return [figure for figure in figures if figure is not None and figure > 0]
-
-
-def describe(name: str) -> tuple[str, str]:
-    """A metric's label and unit."""
-    if name in _LABELS:
-        return _LABELS[name]
-    words = name.split("_")
-    unit = "B/s" if "bandwidth" in words else "FLOP/s" if "flops" in words else ""
-    if name.endswith("_per_s"):
-        words, unit = words[:-2], "/s"
-    elif len(words) > 1 and words[-1] in _UNITS:
-        unit = _UNITS[words.pop()]
-    label = " ".join(word.upper() if word in _ACRONYMS else word for word in words if word != "flops")
-    return label[:1].upper() + label[1:], unit
 
 
 def format_figure(value: float | None, unit: str = "") -> str:

@@ -23,7 +23,7 @@ def contents(folder):
 
 
 def results(folder):
-    return [run.result for run in scan_runs(folder)[0]]
+    return [run.raw for run in scan_runs(folder)[0]]
 
 
 def totals(answer):

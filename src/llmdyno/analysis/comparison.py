@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from llmdyno import metrics
+from llmdyno.analysis import untyped
 from llmdyno.analysis.outputs import OutputCheck, check_outputs
 from llmdyno.analysis.statistics import FIRST_LOOK, MAX_LAUNCHES, MIN_LAUNCHES, THRESHOLD, Comparison, StoppingRule
 from llmdyno.analysis.workloads import work_text
-from llmdyno.errors import DynoError, InputError, notice, suggest
+from llmdyno.errors import DynoError, InputError, Notice, notice, suggest
 from llmdyno.results.store import Run
 
 Row = dict[str, Any]
@@ -29,9 +30,9 @@ class Criteria:
 
     def metric_of(self, runs: Sequence[Run]) -> tuple[str, bool]:
         """The metric that judges these runs, and whether more of it is better."""
-        results = [run.result for run in runs]
+        results = [run.raw for run in runs]
         measured = [name for name in {name: 0 for r in results for name in r["metrics"]} if figures(runs, name)]
-        name = self.metric or next(filter(None, map(metrics.headline, results)), None)
+        name = self.metric or next(filter(None, map(untyped.headline, results)), None)
         if name is None and not results[0].get("point", {}).get("duration_s"):
             name = "script_s"  # a script that reports nothing is timed whole, unless it was told how long to take
         if name is None or name not in measured:
@@ -61,7 +62,7 @@ class Method:
 
 
 def figures(runs: Sequence[Run], metric: str) -> list[float]:
-    return [figure for run in runs for figure in metrics.launch_figures(run.result, metric)]
+    return [figure for run in runs for figure in untyped.launch_figures(run.raw, metric)]
 
 
 def _median(runs: Sequence[Run], metric: str) -> float | None:
@@ -79,7 +80,7 @@ def setup_facts(result: Mapping[str, Any]) -> dict[str, str]:
 
 
 def differences(a: Sequence[Run], b: Sequence[Run]) -> Iterator[Row]:
-    before, after = setup_facts(a[-1].result), setup_facts(b[-1].result)
+    before, after = setup_facts(a[-1].raw), setup_facts(b[-1].raw)
     for name in before | after:
         if before.get(name) != after.get(name):
             yield {"what": name, "a": before.get(name), "b": after.get(name)}
@@ -90,29 +91,29 @@ def differences(a: Sequence[Run], b: Sequence[Run]) -> Iterator[Row]:
             yield {"what": label.lower(), "a": metrics.format_figure(old, unit), "b": metrics.format_figure(new, unit)}
 
 
-def _doubts(a: Sequence[Run], b: Sequence[Run]) -> Iterator[dict[str, str]]:
+def _doubts(a: Sequence[Run], b: Sequence[Run]) -> Iterator[Notice]:
     lengths = []
     for side, runs in (("A", a), ("B", b)):
-        for warning in {w["code"]: w for run in runs for w in run.result["warnings"]}.values():
+        for warning in {w["code"]: w for run in runs for w in run.raw["warnings"]}.values():
             yield notice(warning["code"], f"{side}: {warning.get('message')}")
-        finished = [run for run in runs if run.result["status"] == "ok"]
+        finished = [run for run in runs if run.raw["status"] == "ok"]
         if len(finished) < len(runs):
             yield notice("unfinished-runs", f"{side}: {len(runs) - len(finished)} of {len(runs)} runs did not finish.")
-        if len({tuple(sorted(setup_facts(run.result).items())) for run in finished}) > 1:
+        if len({tuple(sorted(setup_facts(run.raw).items())) for run in finished}) > 1:
             yield notice("mixed-setups", f"{side} pools runs of different set-ups, which widens its interval.")
         tokens, requests = _median(runs, "total_output_tokens"), _median(runs, "completed")
         lengths += [tokens / requests] if tokens and requests else []
     if len(lengths) == 2 and abs(lengths[1] / lengths[0] - 1) > _LENGTH_TOLERANCE:
         message = f"A reply has {lengths[0]:.0f} tokens in A and {lengths[1]:.0f} in B, so the work differs."
         yield notice("different-lengths", f"{message} --env SP_IGNORE_EOS=1 makes it equal.")
-    if {run.result.get("id") or run.dir for run in a} & {run.result.get("id") or run.dir for run in b}:
+    if {run.raw.get("id") or run.dir for run in a} & {run.raw.get("id") or run.dir for run in b}:
         yield notice("shared-runs", "Some runs are on both sides, which draws the ratio towards 1.")
 
 
 def outputs_of(a: Sequence[Run], b: Sequence[Run], criteria: Criteria) -> OutputCheck:
     """B is broken when most of its runs are: one sampled reply can go astray in any build."""
-    reference = next((run.result for run in reversed(a) if run.result.get("outputs")), a[-1].result)
-    checks = [check_outputs(reference, run.result) for run in b if run.result.get("outputs")]
+    reference = next((run.raw for run in reversed(a) if run.raw.get("outputs")), a[-1].raw)
+    checks = [check_outputs(reference, run.raw) for run in b if run.raw.get("outputs")]
     if not criteria.check_outputs or not checks:
         return OutputCheck("unchecked", "No outputs were kept." if criteria.check_outputs else "The check is off.")
     broken = [check for check in checks if check.status == "broken"]
@@ -120,7 +121,7 @@ def outputs_of(a: Sequence[Run], b: Sequence[Run], criteria: Criteria) -> Output
 
 
 def _kernels(a: Sequence[Run], b: Sequence[Run]) -> Row:
-    profiled = [[run for run in runs if run.result.get("traces")] for runs in (a, b)]
+    profiled = [[run for run in runs if run.raw.get("traces")] for runs in (a, b)]
     if not all(profiled):
         return {}
     from llmdyno.traces.api import analyze
@@ -155,7 +156,7 @@ def conclude(
 ) -> Row:
     """B against A. A side that writes nonsense has no speed worth a verdict, so that is `inconclusive`."""
     counted = [[run for run in runs if figures([run], metric)] for runs in (a, b)]
-    last, outputs = counted[1][-1].result, outputs_of(counted[0], counted[1], criteria)
+    last, outputs = counted[1][-1].raw, outputs_of(counted[0], counted[1], criteria)
     old, new = _median(a, metric), _median(b, metric)
     message = _sentence(comparison, metric, old, new)
     row = {"gpu": last["gpu"], "model": last["model"], "point": last.get("point", {}).get("id"), "metric": metric}
@@ -163,8 +164,8 @@ def conclude(
     if outputs.status == "broken":
         row |= {"verdict": "inconclusive", "message": f"{outputs.message} {message}"}
     for side, runs, median in zip("ab", counted, (old, new), strict=True):
-        row[side] = {"gpu": runs[-1].result["gpu"], "model": runs[-1].result["model"], "median": median}
-        row[side] |= {"figures": figures(runs, metric), "runs": [run.result.get("id") for run in runs]}
+        row[side] = {"gpu": runs[-1].raw["gpu"], "model": runs[-1].raw["model"], "median": median}
+        row[side] |= {"figures": figures(runs, metric), "runs": [run.raw.get("id") for run in runs]}
     row |= {"differences": list(differences(*counted)), "warnings": list(_doubts(a, b)), "kernels": [], "traces": None}
     row |= _kernels(a, b) if kernels else {}
     if doubt := row.pop("doubt", None):
@@ -172,7 +173,7 @@ def conclude(
     return row
 
 
-def overall(pairs: Sequence[Row], warnings: Sequence[Mapping[str, str]] = ()) -> Row:
+def overall(pairs: Sequence[Row], warnings: Sequence[Notice] = ()) -> Row:
     """One pair's conclusion as it is. Of several: the worst verdict, and the geometric mean of the ratios."""
     verdict = next(
         word for word in ("slower", "inconclusive", "faster", "same") if word in [p["verdict"] for p in pairs]

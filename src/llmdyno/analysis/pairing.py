@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from llmdyno.analysis.pareto import gpu_count
 from llmdyno.analysis.workloads import unlike, work_key, work_text
-from llmdyno.errors import InputError, notice
+from llmdyno.errors import InputError, Notice, notice
 from llmdyno.results.store import Run
 
 
@@ -29,7 +29,7 @@ _LEVELS = (
 def _cases(runs: Sequence[Run], coarse: bool) -> dict[Case, list[Run]]:
     cases: dict[Case, list[Run]] = {}
     for run in runs:
-        result = run.result
+        result = run.raw
         server = f"{result.get('engine')} {result.get('point', {}).get('server')}"
         case = Case(work_key(result, coarse=coarse), result["model"], result["gpu"], gpu_count(result), server)
         cases.setdefault(case, []).append(run)
@@ -44,12 +44,12 @@ def _unique(cases: dict[Case, list[Run]], fields: Sequence[str]) -> dict[tuple[o
 
 
 def case_text(run: Run) -> str:
-    return f"{run.result['model']} on {run.result['gpu']} ({work_text(run.result)})"
+    return f"{run.raw['model']} on {run.raw['gpu']} ({work_text(run.raw)})"
 
 
-def pair_up(a: Sequence[Run], b: Sequence[Run]) -> tuple[list[tuple[list[Run], list[Run]]], list[dict[str, str]]]:
+def pair_up(a: Sequence[Run], b: Sequence[Run]) -> tuple[list[tuple[list[Run], list[Run]]], list[Notice]]:
     """The pairs, and a warning for what has no partner. Runs of unlike work are never paired."""
-    coarse = any(run.result.get("imported") for run in (*a, *b))
+    coarse = any(run.raw.get("imported") for run in (*a, *b))
     sides = _cases(a, coarse), _cases(b, coarse)
     for fields in _LEVELS:
         old, new = (_unique(cases, fields) for cases in sides)
@@ -58,7 +58,7 @@ def pair_up(a: Sequence[Run], b: Sequence[Run]) -> tuple[list[tuple[list[Run], l
     else:
         if {case.work for case in sides[0]} & {case.work for case in sides[1]}:
             raise InputError("It is not clear which runs to compare with which.", "Narrow them with --gpu or --model.")
-        reasons = "; ".join(unlike(a[-1].result, b[-1].result))
+        reasons = "; ".join(unlike(a[-1].raw, b[-1].raw))
         hint = "Speeds compare only on the same work. To launch both on it: llmdyno compare MODEL --a ... --b ..."
         raise InputError(f"A and B ran different workloads: {reasons}.", hint)
     warnings = []

@@ -6,73 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import InputError, suggest
+from llmdyno.errors import InputError, Notice, suggest
 from llmdyno.results.foreign import looks_foreign, read_foreign
-from llmdyno.results.store import RESULT, Run, find_runs, scan_runs
+from llmdyno.results.store import RESULT, Run, find_runs, parse_result, scan_runs
 
 Table = dict[str, Any]
-
-
-class _Notice(msgspec.Struct):
-    code: str
-    message: str = ""
-
-
-class _Launch(msgspec.Struct):
-    metrics: Table = {}
-    startup: Table | None = None
-    window: dict[str, float | None] | None = None
-    dir: str | None = None
-
-
-class _Setup(msgspec.Struct):
-    image: str | None = None
-    image_digest: str | None = None
-    command: str | None = None
-    env: Table = {}
-    args: list[str] = []
-    settings: Table = {}
-    versions: Table = {}
-
-
-class _Hardware(msgspec.Struct):
-    gpus: list[Table] = []
-
-
-class _Point(msgspec.Struct):
-    id: str | None = None
-    workload: str | None = None
-    conc: float | None = None
-    rate: float | None = None
-    sampling: Table = {}
-
-
-class _Shape(msgspec.Struct):
-    """What readers rely on, beyond the keys that every result must have."""
-
-    warnings: list[_Notice]
-    id: str | None = None
-    batch: str | None = None
-    label: str | None = None
-    created: str | None = None
-    engine: str | None = None
-    point: _Point = msgspec.field(default_factory=_Point)
-    unmeasured: Table = {}
-    failure: dict[str, str | None] | None = None
-    launches: list[_Launch] = []
-    outputs: list[Table] | None = None
-    setup: _Setup = msgspec.field(default_factory=_Setup)
-    hardware: _Hardware = msgspec.field(default_factory=_Hardware)
-    roofs: Table | None = None
 
 
 @dataclass
 class Selection:
     runs: list[Run] = field(default_factory=list)  # oldest first
-    warnings: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
 
 def _read(name: str, logs: Path) -> tuple[list[Run], list[InputError]]:
@@ -80,13 +25,13 @@ def _read(name: str, logs: Path) -> tuple[list[Run], list[InputError]]:
     if os.path.isfile(path) and path.name != RESULT:
         if not looks_foreign(path):
             raise InputError(f"{path} is not a result.", "Name a run's folder, or a folder of runs such as .logs/.")
-        return [Run(path, result) for result in read_foreign(path)], []
+        return [Run(path, parse_result(result, path)) for result in read_foreign(path)], []
     return scan_runs(path.resolve()) if name and os.path.exists(path) else (find_runs(logs, name), [])
 
 
 def _progress(run: Run) -> tuple[bool, int]:
     """Of two copies of a run, one may have been taken before it was resumed."""
-    return run.result["status"] != "interrupted", len(run.result.get("launches", []))
+    return run.raw["status"] != "interrupted", len(run.raw.get("launches", []))
 
 
 def select_runs(names: Iterable[str | os.PathLike[str]] = ()) -> Selection:
@@ -97,16 +42,11 @@ def select_runs(names: Iterable[str | os.PathLike[str]] = ()) -> Selection:
     for runs, damaged in [_read(os.fspath(name), logs) for name in names] or [scan_runs(logs)]:
         problems += [error.message for error in damaged]
         for run in runs:
-            try:
-                msgspec.convert(run.result, _Shape)
-            except (msgspec.ValidationError, UnicodeError) as error:
-                problems.append(f"{run.dir / RESULT} is not a result: {error}.")
-                continue
-            identity = run.result.get("id") or run.dir
-            key = (run.dir.resolve(), identity) if run.result.get("imported") else identity
+            identity = run.raw.get("id") or run.dir
+            key = (run.dir.resolve(), identity) if run.raw.get("imported") else identity
             if key not in found or _progress(run) > _progress(found[key]):
                 found[key] = run
-    ordered = sorted(found.values(), key=lambda run: (run.result.get("created") or "", run.result.get("id") or ""))
+    ordered = sorted(found.values(), key=lambda run: (run.raw.get("created") or "", run.raw.get("id") or ""))
     return Selection(ordered, [{"code": "damaged-run", "message": text} for text in dict.fromkeys(problems)])
 
 
@@ -121,12 +61,12 @@ def narrow(runs: list[Run], gpus: Sequence[str], models: Sequence[str]) -> list[
     for flag, wanted, names_of in (("--gpu", gpus, _gpu_names), ("--model", models, model_names)):
         if not wanted:
             continue
-        known = {name.casefold(): name for run in runs for name in names_of(run.result)}
+        known = {name.casefold(): name for run in runs for name in names_of(run.raw)}
         for name in wanted:
             if name.casefold() not in known:
                 raise InputError(f"{flag}: none of these runs is of '{name}'.", suggest(name, known.values()))
         folded = {name.casefold() for name in wanted}
-        runs = [run for run in runs if any(name.casefold() in folded for name in names_of(run.result))]
+        runs = [run for run in runs if any(name.casefold() in folded for name in names_of(run.raw))]
     return runs
 
 

@@ -13,7 +13,7 @@ from llmdyno.analysis.workloads import work_key, work_text
 from llmdyno.commands.run import plan_jobs
 from llmdyno.commands.workloads import WorkChoice
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import EXIT_OK, HostError, InputError, notice
+from llmdyno.errors import EXIT_OK, HostError, InputError, Notice, notice
 from llmdyno.metrics import describe, format_figure
 from llmdyno.orchestrator.facts import gather_facts
 from llmdyno.orchestrator.session import Conclusion, Session
@@ -45,10 +45,10 @@ def measure(name: str, models: list[str], options: LaunchOptions, length: Length
 def _keep(name: str, folder: Path, runs: list[Run]) -> dict[str, Any]:
     path = baselines.save(folder, runs)
     say(f"Saved {len(runs)} run{'s' * (len(runs) != 1)} as the baseline '{name}', in {path}")
-    return {"baseline": name, "path": str(path), "saved": [run.result.get("id") for run in runs]}
+    return {"baseline": name, "path": str(path), "saved": [run.raw.get("id") for run in runs]}
 
 
-def lacking_figures(runs: list[Run]) -> Iterator[dict[str, str]]:
+def lacking_figures(runs: list[Run]) -> Iterator[Notice]:
     """What the gate would otherwise first say on the night that it is needed."""
     for run in runs:
         try:
@@ -60,11 +60,11 @@ def lacking_figures(runs: list[Run]) -> Iterator[dict[str, str]]:
 def drive(session: Session) -> Conclusion:
     runs, batch = session.run(), session.batch
     show_runs(runs)
-    whole = [run for run in runs if run.result["status"] == "ok"]
+    whole = [run for run in runs if run.raw["status"] == "ok"]
     if len(whole) < len(runs):
         say(f"{len(runs) - len(whole)} of {len(runs)} runs did not finish, and are not saved.", style="yellow")
     warn(list(lacking_figures(whole)))
-    ids = [run.result["id"] for run in whole]
+    ids = [run.raw["id"] for run in whole]
     # A resume must not put this batch above a later save.
     answer = next((note for note in batch.notes if note.get("saved") == ids), None)
     if whole and not answer:
@@ -76,8 +76,8 @@ def adopt(name: str, sources: list[str], gpus: list[str], models: list[str], dry
     """Of stored runs, each pair's newest."""
     folder, selection = Baselines(Workspace.find()).folder(name), require_runs(sources)
     warn(selection.warnings)
-    runs = [run for run in pooled(narrow(selection.runs, gpus, models)) if run.result["status"] == "ok"]
-    newest = list({(run.dir.parts[-3:-1], work_key(run.result)): run for run in runs}.values())
+    runs = [run for run in pooled(narrow(selection.runs, gpus, models)) if run.raw["status"] == "ok"]
+    newest = list({(run.dir.parts[-3:-1], work_key(run.raw)): run for run in runs}.values())
     if not newest:
         raise InputError("None of these runs finished.", "Leave out --from to measure a baseline.")
     for run in newest:
@@ -93,7 +93,7 @@ def adopt(name: str, sources: list[str], gpus: list[str], models: list[str], dry
 
 
 def _entry(run: Run, save: Path) -> dict[str, Any]:
-    result, metric = run.result, None
+    result, metric = run.raw, None
     with suppress(InputError):
         metric = Criteria().metric_of([run])[0]
     return {

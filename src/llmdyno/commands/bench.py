@@ -18,7 +18,8 @@ from llmdyno.files import safe_name, write_json
 from llmdyno.plan.sweep_loads import serving_point
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.report.serving_tables import show_load, show_trials
-from llmdyno.results.store import FORMAT, RESULT, link_newest, new_batch_id
+from llmdyno.results.result import FORMAT
+from llmdyno.results.store import RESULT, link_newest, new_batch_id
 from llmdyno.text import read_text
 from llmdyno.worker.load.driver import Hooks, Phase
 from llmdyno.worker.load.measure import Outcome, measure

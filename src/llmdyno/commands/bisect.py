@@ -97,7 +97,7 @@ class Search:
         self.launcher.top_up([[name]], 1)
         if not (runs := self.launcher.runs(name)):
             raise GivenUp("The budget is spent, or the card was lost.")
-        if failure := runs[-1].result["failure"]:
+        if failure := runs[-1].raw["failure"]:
             return f"{failure['cause']}: {failure['evidence']}"
         self.working.setdefault(index, name)
         reference = self.launcher.runs(self.series(self.first))

@@ -33,7 +33,7 @@ def _paired(jobs: list[Job], sides: tuple[Side, Side]) -> tuple[list[Job], list[
         groups.setdefault(key(job), []).append(job)
     paired, alone = [], []
     for number, group in enumerate(groups.values()):
-        letters = [job.extra["side"] for job in group]
+        letters = [job.side for job in group]
         if len(set(letters)) == 1:
             alone += [Skip(job.gpu.name, job.model, f"only {letters[0]} can run it") for job in group]
         elif len(letters) > 2:
@@ -43,7 +43,7 @@ def _paired(jobs: list[Job], sides: tuple[Side, Side]) -> tuple[list[Job], list[
             hint = "Speeds compare only on the same work. Give such a flag once, outside --a and --b."
             raise InputError(f"A and B would run different workloads: {'; '.join(differences)}.", hint)
         else:
-            paired += [in_series(job, f"{job.extra['side']}{number}") for job in group]
+            paired += [in_series(job, f"{job.side}{number}") for job in group]
     return paired, alone
 
 
@@ -64,12 +64,7 @@ def compare_setups(
             facts = dataclasses.replace(facts, vault=shared.vault, weights=shared.weights, warnings=shared.warnings)
         shared = shared or facts
         own_jobs, own_skips = plan_setup(facts, own, work)
-        jobs += [
-            replace(
-                job, extra=job.extra | {"side": letter, "notes": [f"This is {letter}.", *job.extra.get("notes", ())]}
-            )
-            for job in own_jobs
-        ]
+        jobs += [replace(job, side=letter, notes=[f"This is {letter}.", *job.notes]) for job in own_jobs]
         skipped += own_skips
     assert shared
     state = {"method": msgspec.to_builtins(method), "fail_if_slower": fail_if_slower}
@@ -85,11 +80,11 @@ def compare_setups(
 def drive(session: Session) -> Conclusion:
     plan = session.batch.plan
     launcher = Launcher(session, msgspec.convert(plan.state["method"], Method))
-    contests = [Contest(f"A{name}", f"B{name}") for name in (job.extra["series"][1:] for job in plan.jobs[::2])]
+    contests = [Contest(f"A{name}", f"B{name}") for name in ((job.series or "")[1:] for job in plan.jobs[::2])]
     launcher.settle(contests)
     pairs = [launcher.conclusion(contest) for contest in contests]
     summary = overall(pairs, [*plan.warnings, *session.view.warnings])
-    show_problems([run for run in session.batch.runs() if run.result["failure"]])
+    show_problems([run for run in session.batch.runs() if run.raw["failure"]])
     say()
     print_comparison(pairs, summary)
     return Conclusion(summary, verdict_rows(pairs), exit_code(pairs, plan.state["fail_if_slower"]))

@@ -12,7 +12,7 @@ from llmdyno.analysis.workloads import unlike
 from llmdyno.commands.run import plan_run
 from llmdyno.commands.workloads import WorkChoice
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import EXIT_BAD_INPUT, EXIT_JOB_FAILED, EXIT_OK, EXIT_REGRESSION, InputError, notice
+from llmdyno.errors import EXIT_BAD_INPUT, EXIT_JOB_FAILED, EXIT_OK, EXIT_REGRESSION, InputError, Notice, notice
 from llmdyno.orchestrator.series import Contest, Launcher, in_series, planned, without_figures
 from llmdyno.orchestrator.session import Conclusion, Session
 from llmdyno.orchestrator.start import start
@@ -30,21 +30,21 @@ def _reference(job: Job, history: list[Save]) -> list[Run] | str:
     """The job's runs in the newest save that has its model, GPU and work; or why there are none."""
     problem = "it holds no run of this model on this GPU"
     for save in reversed(history):
-        named = [run for run in save.runs if (run.result["gpu"], run.result["model"]) == (job.gpu.name, job.model)]
+        named = [run for run in save.runs if (run.raw["gpu"], run.raw["model"]) == (job.gpu.name, job.model)]
         # Two cards or two entries can share a name, and then their folders tell them apart.
         own = [run for run in named if "/".join(run.dir.parts[-3:-1]) == job.folder] or named
-        if alike := [run for run in own if not unlike(run.result, planned(job))]:
+        if alike := [run for run in own if not unlike(run.raw, planned(job))]:
             return alike
         if own:
-            problem = f"it ran other work ({'; '.join(unlike(own[-1].result, planned(job)))})"
+            problem = f"it ran other work ({'; '.join(unlike(own[-1].raw, planned(job)))})"
     return problem
 
 
 def _profile(job: Job, reference: Run, asked: str | None) -> str:
     """The baseline's, unless another is asked for. A script's is fixed: library logs slow its timed launches."""
-    saved = reference.result.get("setup", {}).get("profile") or "none"
+    saved = reference.raw.get("setup", {}).get("profile") or "none"
     if job.task != "script":
-        return asked or ("trace" if reference.result.get("traces") else "none")
+        return asked or ("trace" if reference.raw.get("traces") else "none")
     if asked not in (None, saved):
         message = f"The baseline ran {job.model}'s script with --profile {saved}, and that changes a script's speed."
         raise InputError(message, "Leave out --profile, or save the baseline with it.")
@@ -72,13 +72,13 @@ def _gated(plan: Plan, name: str, history: list[Save], method: Method, strict: b
     return replace(plan, command="gate", jobs=jobs, warnings=plan.warnings + warnings, state=plan.state | state)
 
 
-def _unjudged(plan: Plan, name: str, newest: Save, all_models: bool, all_gpus: bool) -> list[dict[str, str]]:
+def _unjudged(plan: Plan, name: str, newest: Save, all_models: bool, all_gpus: bool) -> list[Notice]:
     """A card that fell off the bus plans no job. What the command line left out was left out on purpose."""
     pairs = {(job.gpu.name, job.model) for job in plan.jobs}
     gpus, models = {gpu for gpu, _ in pairs}, {model for _, model in pairs}
     return [
         notice("unjudged-baseline", f"The baseline '{name}' holds {model} on {gpu}, which this batch does not run.")
-        for gpu, model in sorted({(run.result["gpu"], run.result["model"]) for run in newest.runs} - pairs)
+        for gpu, model in sorted({(run.raw["gpu"], run.raw["model"]) for run in newest.runs} - pairs)
         if (all_gpus or gpu in gpus) and (all_models or model in models)
     ]
 

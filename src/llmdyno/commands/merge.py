@@ -16,7 +16,7 @@ from typing import Any
 
 from llmdyno.analysis.selection import select_runs
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import InputError, notice
+from llmdyno.errors import InputError, Notice, notice
 from llmdyno.files import regular_files, write_atomically
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.results import merging
@@ -51,7 +51,7 @@ def _unpack_whole(file: Path, unpacker: Unpacker) -> None:
 class _Sources:
     def __init__(self, cleanup: ExitStack, scratch: Path) -> None:
         self.cleanup, self.scratch = cleanup, scratch
-        self.warnings: list[dict[str, str]] = []
+        self.warnings: list[Notice] = []
         self._archives: dict[str, str] = {}  # by the folder that each was unpacked into
 
     def shown(self, text: object) -> str:
@@ -106,15 +106,15 @@ class _Sources:
         return Path(folder)
 
 
-def _remarks(steps: list[merging.Step], sources: _Sources) -> Iterator[dict[str, str]]:
+def _remarks(steps: list[merging.Step], sources: _Sources) -> Iterator[Notice]:
     for step in steps:
-        was, now = step.source.result, step.target.result
+        was, now = step.source.raw, step.target.raw
         if step.action == merging.DIFFERS:
             message = f"{sources.shown(step.source.dir)} differs from its copy in {step.target.dir}, which was kept."
             yield notice("copies-differ", message)
         elif step.action == merging.ADDED and was.get("id") != now.get("id"):
             yield notice("id-taken", f"Another run has the id {was['id']}, so this one is now {now['id']}.")
-    renamed = {(s.source.result["gpu"], s.target.result["gpu"]) for s in steps if s.action == merging.ADDED}
+    renamed = {(s.source.raw["gpu"], s.target.raw["gpu"]) for s in steps if s.action == merging.ADDED}
     for old, new in sorted(pair for pair in renamed if pair[0] != pair[1] and pair[1].endswith(")")):
         yield notice("gpu-renamed", f"'{old}' already names another kind of card, so these runs are of '{new}'.")
 
@@ -151,7 +151,7 @@ def merge(names: list[str], into: str | None, by_host: bool, dry_run: bool) -> N
         say(f"Report: {report}")
     if json_wanted():
         runs = [
-            {"action": s.action, "id": s.target.result.get("id"), "from": sources.shown(s.source.dir)}
+            {"action": s.action, "id": s.target.raw.get("id"), "from": sources.shown(s.source.dir)}
             | {"dir": str(s.target.dir)}
             for s in steps
         ]

@@ -39,7 +39,7 @@ def probe(options: LaunchOptions) -> int:
 
 
 def _show(job: Job, run: Run) -> None:
-    card, result = card_by_name(job.gpu.product or job.gpu.name), run.result
+    card, result = card_by_name(job.gpu.product or job.gpu.name), run.raw
     rows = []
     for name in filter(result["metrics"].__contains__, _FIGURES):
         (label, unit), value = describe(name), number(result["metrics"][name])
@@ -54,12 +54,12 @@ def _show(job: Job, run: Run) -> None:
 def drive(session: Session) -> Conclusion:
     runs, cards = session.run(), []
     for job in session.batch.jobs:
-        for run in (run for run in session.batch.runs([job]) if run.result["status"] == "ok"):
+        for run in (run for run in session.batch.runs([job]) if run.raw["status"] == "ok"):
             _show(job, run)
-            if any(warning["code"] == "gpu-shared" for warning in run.result["warnings"]):
+            if any(warning["code"] == "gpu-shared" for warning in run.raw["warnings"]):
                 say("These limits are not kept: another process was using the card.", style="yellow")
                 continue
-            keep_roofs(session.workspace.cache, job.gpu, image_of(job), run.result)
+            keep_roofs(session.workspace.cache, job.gpu, image_of(job), run.raw)
             cards.append({"gpu": job.gpu.name, **(find_roofs(session.workspace.cache, job.gpu, image_of(job)) or {})})
     show_problems(runs)
     if cards:

@@ -76,7 +76,7 @@ def serve(request: ServeRequest, options: LaunchOptions) -> int:
         print_setup(facts, job, request.printed, own_key, key)
         return EXIT_OK
     if not options.dry_run:
-        for note in job.extra["notes"]:
+        for note in job.notes:
             say(note)
     return start(facts, make_plan("serve", facts, [job], [], options, key_file=own_key and str(own_key)), options)
 
@@ -226,7 +226,7 @@ def drive(session: Session) -> Conclusion:
     told = {name: value for name, value in (events.ready or {}).items() if name not in ("v", "event", "t", "warnings")}
     warnings = [*batch.plan.warnings, *job.warnings, *events.warnings, *(events.ready or {}).get("warnings", ())]
     answer = {"batch": batch.id, **status_of(batch), "model": job.model, **told}
-    answer |= {"choice": job.extra["choice"], "bench": job.points[0]["bench"] or None, "warnings": warnings}
+    answer |= {"choice": job.choice, "bench": job.points[0].to_json()["bench"] or None, "warnings": warnings}
     serve_text.show_endpoint(answer)
     return Conclusion(answer, exit_code=EXIT_OK, report=False)
 

@@ -39,7 +39,7 @@ class Chooser:
     def _by_measurements(self) -> Job | None:
         folder = self.facts.model_folders.get((self.model.name, self.model.ordinal)) or safe_name(self.model.name)
         folders = {self.facts.workspace.logs / slot.gpu.folder / folder for slot in self.facts.slots}
-        results = [run.result for path in sorted(folders) for run in scan_runs(path)[0]]
+        results = [run.raw for path in sorted(folders) for run in scan_runs(path)[0]]
         for measured in measured_shapes(result for result in results if self._allows(result)):
             shape = measured.shape
             slots = [slot for slot in self.facts.slots if (slot.gpu.product or slot.gpu.name) == shape.card]
@@ -106,4 +106,4 @@ class Chooser:
         choice = chosen | {"attention_backend": backend, "basis": basis, "reason": reason}
         what = f"{' + '.join(gpu.name for gpu in job.gpus)}, TP {chosen['tp']}, {job.engine}"
         note = f"Chosen by {basis}: {what}, attention {backend or 'as the engine picks'}. Why: {reason}."
-        return with_notes(msgspec.structs.replace(job, extra=job.extra | {"choice": choice}), note)
+        return with_notes(msgspec.structs.replace(job, choice=choice), note)

@@ -46,11 +46,11 @@ def print_setup(facts: Facts, job: Job, form: str, key_file: Path | None, key: s
     warnings = [*facts.warnings, *job.warnings]
     if job.secrets:
         warnings.append(notice("secrets-not-printed", f"Export {', '.join(job.secrets)} in the shell that starts it."))
-    for note in (*job.extra["notes"], f"The key is in {key_file}."):
+    for note in (*job.notes, f"The key is in {key_file}."):
         console(stderr=True).print(printable(note), soft_wrap=True)
     warn(warnings)
     if json_wanted():
-        answer = {"format": form, "text": text, "key_file": str(key_file), "choice": job.extra["choice"]}
+        answer = {"format": form, "text": text, "key_file": str(key_file), "choice": job.choice}
         print_json(answer | {"url": f"http://{container.address.rpartition(':')[0]}/v1", "warnings": warnings})
     else:
         sys.stdout.write(text)
@@ -65,7 +65,7 @@ def _container(facts: Facts, job: Job, name: str, mounts: list[Mount]) -> Contai
     model, revision, model_mounts = _model(job, hub)
     for mount in (*model_mounts, *job.mounts):
         refuse_private(Path(mount.source), {"config": facts.workspace.config})
-    media_urls = job.points[0]["media_urls"]
+    media_urls = job.points[0].to_json()["media_urls"]
     engine = engine_named(job.engine)
     args = engine.behind_gate(job.args, job.model, _SOCKET, media_urls)
     spec = ServerSpec(model, job.settings, args, port=_ENGINE_PORT, revision=revision)

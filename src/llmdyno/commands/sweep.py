@@ -9,7 +9,7 @@ from typing import Any
 from llmdyno.analysis.pareto import tradeoffs
 from llmdyno.commands.sweep_points import SweepRequest, gather_points
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import EXIT_OK, HostError, InputError, notice
+from llmdyno.errors import EXIT_OK, HostError, InputError, Notice, notice
 from llmdyno.hub.weights import Weights
 from llmdyno.orchestrator.facts import HUB_LOOKUPS, gather_facts, look_up_weights
 from llmdyno.orchestrator.fit_jobs import Fitter
@@ -95,7 +95,7 @@ def _planner(facts: Facts, points: Sequence[SweepPoint], options: LaunchOptions)
     scales = {}
     for model, slot in ((model, slot) for model in facts.models for slot in facts.slots):
         runs, _ = scan_runs(facts.workspace.logs / slot.gpu.folder / facts.model_folders[model.name, model.ordinal])
-        if scale := calibration(sizes[model.name], card_of(slot), (run.result for run in runs[-100:])):
+        if scale := calibration(sizes[model.name], card_of(slot), (run.raw for run in runs[-100:])):
             scales[model.name, slot.gpu.folder] = scale
 
     def obstacle(job: Job) -> str | None:
@@ -107,12 +107,12 @@ def _planner(facts: Facts, points: Sequence[SweepPoint], options: LaunchOptions)
 def _dry_run(facts: Facts, plan: Plan, seconds: float, basis: str) -> int:
     points: dict[tuple[Any, ...], dict[str, Any]] = {}
     for job in plan.jobs:
-        for point in job.points:
+        for point in (typed.to_json() for typed in job.points):
             listed = {"model": job.model, "engine": job.engine, "image": job.image, **job.settings, **point, "gpus": []}
             points.setdefault((job.model, point["key"], point.get("server"), point["id"]), listed)["gpus"].append(
                 job.gpu.name
             )
-    jobs = [job_json(job, facts.workspace.logs) | {"points": [p["id"] for p in job.points]} for job in plan.jobs]
+    jobs = [job_json(job, facts.workspace.logs) | {"points": [p.id for p in job.points]} for job in plan.jobs]
     warnings = [*plan.warnings, *(warning for job in plan.jobs for warning in job.warnings)]
     warnings += [notice("will-fail", f"{job.model}: {job.failure['evidence']}") for job in plan.jobs if job.failure]
     found = {
@@ -126,7 +126,7 @@ def _dry_run(facts: Facts, plan: Plan, seconds: float, basis: str) -> int:
 
 
 def _dry_run_without_cards(
-    points: Sequence[SweepPoint], skipped: Sequence[Skipped], warnings: list[dict[str, str]], smoke: bool
+    points: Sequence[SweepPoint], skipped: Sequence[Skipped], warnings: list[Notice], smoke: bool
 ) -> int:
     points = [replace(point, load=shortened(point.load)) for point in points] if smoke else points
     groups, seconds = by_server(points), 0.0
@@ -138,7 +138,7 @@ def _dry_run_without_cards(
     return _show(found | {"estimated_s": round(seconds)}, warnings, len(points), len(groups), basis)
 
 
-def _show(found: dict[str, Any], warnings: list[dict[str, str]], points: int, launches: int, basis: str) -> int:
+def _show(found: dict[str, Any], warnings: list[Notice], points: int, launches: int, basis: str) -> int:
     if json_wanted():
         print_json(found | {"warnings": warnings})
     else:
@@ -151,7 +151,7 @@ def _show(found: dict[str, Any], warnings: list[dict[str, str]], points: int, la
 
 def drive(session: Session) -> Conclusion:
     runs = session.run()
-    results = [run.result for run in runs]
+    results = [run.raw for run in runs]
     show_sweep(results)
     show_problems(runs)
     say(f"\nResults: {runs[0].dir.parents[2]}" if runs else "Nothing ran: every point was skipped.")

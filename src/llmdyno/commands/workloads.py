@@ -8,7 +8,7 @@ from pathlib import Path
 from llmdyno.config.models import ModelEntry
 from llmdyno.config.prompts import Picture, load_prompts
 from llmdyno.config.workspace import DEFAULTS, Workspace
-from llmdyno.errors import DynoError, InputError, notice, suggest
+from llmdyno.errors import DynoError, Failure, InputError, notice, suggest
 from llmdyno.execute.runtimes.staging import REQUIREMENTS
 from llmdyno.hub.pictures import fetch_picture
 from llmdyno.hub.weights import Weights
@@ -114,7 +114,7 @@ def builtin_workload(workspace: Workspace, kind: str, choice: WorkChoice, fetch:
     prompts = load_prompts(workspace, kind, choice.prompts, choice.pictures)
     pictures = dict.fromkeys(part for prompt in prompts for part in prompt if isinstance(part, Picture))
     names = {picture: f"picture-{number}" for number, picture in enumerate(pictures)}
-    failure = None
+    failure: Failure | None = None
     try:
         for picture in names if fetch else ():
             fetch_picture(picture)

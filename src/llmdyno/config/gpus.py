@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llmdyno.config.env import Env, read_env
 from llmdyno.config.yamlfile import Node, load_yaml
-from llmdyno.errors import nearest, notice, suggest
+from llmdyno.errors import Notice, nearest, notice, suggest
 
 KEYS = ("name", "device", "env", "disabled", "pci", "partition", "image", "host")
 DEVICE = re.compile(r"cpu|/dev/\S.*|(GPU|MIG)-[0-9a-fA-F-]+|(nvidia|cuda):\d+")
@@ -41,15 +41,15 @@ def normal_device(text: str) -> str | None:
     return device if DEVICE.fullmatch(device) else None
 
 
-def load_gpus(path: Path, models: Collection[str] = ()) -> tuple[list[GpuEntry], list[dict[str, str]]]:
+def load_gpus(path: Path, models: Collection[str] = ()) -> tuple[list[GpuEntry], list[Notice]]:
     """The entries, and warnings. `models` are the names that may stand as keys."""
     section = load_yaml(path).sections(("gpus",)).get("gpus")
-    warnings: list[dict[str, str]] = []
+    warnings: list[Notice] = []
     items = section.sequence("gpus") if section else []
     return [_entry(item, models, warnings) for item in items if not item.is_null], warnings
 
 
-def _entry(item: Node, models: Collection[str], warnings: list[dict[str, str]]) -> GpuEntry:
+def _entry(item: Node, models: Collection[str], warnings: list[Notice]) -> GpuEntry:
     entries = item.mapping("a GPU")
     model_env = {
         key.casefold(): _model_env(key, node, models, warnings) for key, node in entries.items() if key not in KEYS
@@ -82,7 +82,7 @@ def _entry(item: Node, models: Collection[str], warnings: list[dict[str, str]]) 
     )
 
 
-def _model_env(key: str, node: Node, models: Collection[str], warnings: list[dict[str, str]]) -> Env:
+def _model_env(key: str, node: Node, models: Collection[str], warnings: list[Notice]) -> Env:
     if key.casefold() not in {name.casefold() for name in models}:
         if "/" not in key and (not isinstance(node.value, dict) or nearest(key, KEYS) or nearest(key, models, 0.8)):
             raise node.key_error(f"unknown key '{key}' in a GPU.", suggest(key, [*KEYS, *models]))

@@ -19,7 +19,9 @@ import psutil
 from llmdyno.errors import HostError, InputError, suggest
 from llmdyno.files import safe_name, write_atomically, write_json
 from llmdyno.plan.job import PLAN_FORMAT, Job, Plan
+from llmdyno.plan.upgrade import upgrade_job, upgrade_plan
 from llmdyno.results.store import RESULT, Run, new_batch_id, read_run
+from llmdyno.workloads.base import Point
 
 PLAN, JOURNAL, OWNER, SUMMARY, RESERVE = "plan.json", "journal.jsonl", "owner.json", "summary.json", ".reserve"
 STOP = "stop"  # asks an owner on another machine to stop
@@ -120,7 +122,7 @@ class Batch:
     def _apply(self, entry: dict[str, Any]) -> None:
         kind = entry["event"]
         if kind == "jobs":
-            added = msgspec.convert(entry["jobs"], list[Job])
+            added = msgspec.convert(list(map(upgrade_job, entry["jobs"])), list[Job])
             self.jobs += added
             self.history |= {job.id: History() for job in added}
         elif kind == "image":
@@ -179,8 +181,8 @@ class Batch:
     def unfinished(self) -> list[Job]:
         return [job for job in self.jobs if self.history[job.id].statuses is None]
 
-    def run_folder(self, job: Job, point: dict[str, Any]) -> Path:
-        own = "-" + safe_name(point["id"])[:80] if len(job.points) > 1 else ""
+    def run_folder(self, job: Job, point: Point) -> Path:
+        own = "-" + safe_name(point.id)[:80] if len(job.points) > 1 else ""
         return self.logs / job.folder / f"{self.id}-{job.id}{own}"
 
     def runs(self, jobs: Sequence[Job] | None = None) -> list[Run]:
@@ -299,6 +301,8 @@ def _read_plan(file: Path) -> Plan:
         if stored.get("format", 0) > PLAN_FORMAT:
             message = f"{file} has format {stored['format']}, and this llmdyno reads up to {PLAN_FORMAT}."
             raise InputError(message, "Upgrade llmdyno.")
+        if stored.get("format", 1) == 1:
+            stored = upgrade_plan(stored)
         return msgspec.convert(stored, Plan)
-    except (OSError, msgspec.MsgspecError) as error:
+    except (OSError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"Cannot read {file}: {error}.", "Start the batch anew; its results are kept.") from None

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llmdyno.errors import notice
+from llmdyno.errors import Notice, notice
 from llmdyno.files import open_untrusted, regular_files, safe_name
 from llmdyno.results.store import RESULT
 from llmdyno.units import format_bytes
@@ -33,7 +33,7 @@ def read_launch_log(out: Path) -> bytes:
     return b"".join(parts)
 
 
-def drop_large_files(out: Path) -> list[dict[str, str]]:
+def drop_large_files(out: Path) -> list[Notice]:
     """What filled the disk must go, or every later job would fail too."""
     large = {path: size for path in regular_files(out) if (size := path.lstat().st_size) > CHUNK // 4}
     large = {path: size for path, size in large.items() if path.parent != out or path.name not in _NOT_KEPT}
@@ -50,7 +50,7 @@ class Collector:
     runs: dict[str, Path]  # by point
     own: str  # below each run, the folder for this launch's own files: "" where it is the only launch
     redactor: Redactor
-    warnings: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
     def collect(self, log: bytes, offsets: dict[str, int], timed: bool, library_logs: bool) -> None:
         """Harmless to repeat: each run's log is first cut back to its length before this launch."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from llmdyno.errors import DynoError, Unreachable, notice
+from llmdyno.errors import DynoError, Failure, Unreachable, notice
 from llmdyno.execute import steps
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.chores import Chores
@@ -24,11 +24,11 @@ from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.runtimes.base import Ending, Handle, Image, Launch
 from llmdyno.execute.sites.base import patience_s
 from llmdyno.execute.updates import Listener, StopRequests, Update
-from llmdyno.files import free_bytes, write_json
+from llmdyno.files import free_bytes
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.plan.env import Vault
 from llmdyno.plan.job import Job
-from llmdyno.results.store import RESULT, link_newest
+from llmdyno.results.store import link_newest, write_result
 from llmdyno.units import format_bytes
 from llmdyno.worker import protocol
 from llmdyno.worker.scrub import scrub
@@ -48,7 +48,7 @@ class Shared:
     vault: Vault
     listener: Listener
     stops: StopRequests
-    dropped: dict[tuple[str | None, str | None], dict[str, str]] = field(default_factory=dict)  # by host and GPU key
+    dropped: dict[tuple[str | None, str | None], Failure] = field(default_factory=dict)  # by host and GPU key
     followers: dict[str, Follower] = field(default_factory=dict)
     chores: Chores = field(default_factory=Chores)
 
@@ -59,7 +59,7 @@ class JobRunner:
         self.history = self.batch.history[job.id]
         self.runtime = shared.runtimes.of(job)
         self.redactor = shared.vault.redactor()
-        self.runs = {point["id"]: self.batch.run_folder(job, point) for point in job.points}
+        self.runs = {point.id: self.batch.run_folder(job, point) for point in job.points}
 
     def run(self) -> None:
         try:
@@ -70,11 +70,8 @@ class JobRunner:
                     return None  # a server, which stays up
         except Unreachable as error:
             advice = f"When it is back, 'llmdyno resume {self.batch.id}' collects what ran and runs the rest."
-            failure = {
-                "cause": "host-unreachable" if self.job.gpu.host else "unknown",
-                "evidence": self.redactor.text(str(error)),
-                "advice": advice,
-            }
+            cause = "host-unreachable" if self.job.gpu.host else "unknown"
+            failure = Failure(cause=cause, evidence=self.redactor.text(str(error)), advice=advice)
             self.shared.dropped[self.job.gpu.host, None] = failure
             return self._write_results(final=False, failure=failure)
         final = steps.next_launch(self.job, self.history.records) is None
@@ -83,7 +80,7 @@ class JobRunner:
     def _next(self) -> dict[str, Any] | None:
         return None if self.shared.stops else steps.next_launch(self.job, self.history.records)
 
-    def _dropped(self) -> dict[str, str] | None:
+    def _dropped(self) -> Failure | None:
         keys = [(self.job.gpu.host, None), *((gpu.host, gpu.key) for gpu in self.job.gpus)]
         return next((self.shared.dropped[key] for key in keys if key in self.shared.dropped), None)
 
@@ -111,7 +108,7 @@ class JobRunner:
             self._close(record, self.history.open["handle"])
         return True
 
-    def _log_failure(self, launch: dict[str, Any], failure: dict[str, str]) -> None:
+    def _log_failure(self, launch: dict[str, Any], failure: Failure) -> None:
         for point in launch["asked"]:
             with suppress(OSError):
                 self.runs[point].mkdir(parents=True, exist_ok=True)
@@ -131,7 +128,7 @@ class JobRunner:
                 return ready.result()
         return None
 
-    def _obstacle(self) -> dict[str, str] | None:
+    def _obstacle(self) -> Failure | None:
         site = self.runtime.site
         for place, free in ((self.batch.logs, free_bytes(self.batch.logs)), (site.cache, site.free_bytes())):
             if free < MIN_FREE_BYTES:
@@ -144,7 +141,7 @@ class JobRunner:
         found = site.strangers(self.job.gpus, None, thorough=True)
         return [] if found and any(gpu.key in site.holders() for gpu in self.job.gpus) else found
 
-    def _start(self, step: dict[str, Any]) -> dict[str, str] | None:
+    def _start(self, step: dict[str, Any]) -> Failure | None:
         """Gives the failure if the launch could not start."""
         job = self.job
         if job.failure:
@@ -187,7 +184,7 @@ class JobRunner:
             batch=self.batch.id,
             job=job,
             kind=step["kind"],
-            points=tuple(point for point in job.points if point["id"] in step["asked"]),
+            points=tuple(point for point in job.points if point.id in step["asked"]),
             image=image,
             trace=step["trace"],
             library_logs=step["library_logs"],
@@ -262,7 +259,7 @@ class JobRunner:
             message = (
                 f"Launch {handle['id']} could not be removed: {error}. 'llmdyno stop {self.batch.id}' tries again."
             )
-            self.shared.listener(Update("warning", self.job, data=notice("launch-not-removed", message)))
+            self.shared.listener(Update("warning", self.job, data=dict(notice("launch-not-removed", message))))
 
     def _close(self, record: Record, handle: Handle | None) -> None:
         self.batch.log("collected", job=self.job.id, record=record)
@@ -300,18 +297,18 @@ class JobRunner:
                     f"Read dmesg, and reset the card or reboot. 'llmdyno resume {self.batch.id}' then runs its jobs."
                 )
                 self.shared.dropped[gpu.host, gpu.key] = {"cause": "gpu-fault", "evidence": evidence, "advice": advice}
-                self.shared.listener(Update("warning", self.job, data=notice("gpu-dropped", evidence)))
+                self.shared.listener(Update("warning", self.job, data=dict(notice("gpu-dropped", evidence))))
 
-    def _write_results(self, final: bool, failure: dict[str, str] | None = None) -> None:
+    def _write_results(self, final: bool, failure: Failure | None = None) -> None:
         """With `failure`, the points that are left get it for now, and a resume still runs them."""
         standings, results = steps.standings(self.job, self.history.records), []
         for point in self.job.points:
-            standing, folder = standings[point["id"]], self.runs[point["id"]]
+            standing, folder = standings[point.id], self.runs[point.id]
             if failure and standing.status == "ok" and len(standing.timed) < self.job.repeat:
                 standing.status, standing.failure = "failed", failure
             results.append(result := build_result(self.batch, self.job, point, standing))
-            self.batch.despite_full_disk(partial(write_json, folder / RESULT, result))
+            self.batch.despite_full_disk(partial(write_result, folder, result))
             link_newest(folder)
         if final:
-            self.batch.log("finished", job=self.job.id, statuses=[result["status"] for result in results])
-        self.shared.listener(Update("finished", self.job, data={"results": results}))
+            self.batch.log("finished", job=self.job.id, statuses=[result.status for result in results])
+        self.shared.listener(Update("finished", self.job, data={"results": [result.to_json() for result in results]}))

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from llmdyno.errors import Failure, Notice
 from llmdyno.worker.redaction import Redactor
 
 MAX_LINE_BYTES = 16 * 2**20
@@ -50,9 +51,9 @@ class LaunchEvents:
     windows: dict[str, dict[str, Any]] = field(default_factory=dict)
     stages: dict[str, float] = field(default_factory=dict)
     setup: dict[str, Any] = field(default_factory=dict)
-    warnings: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
     suspends: list[tuple[float, float]] = field(default_factory=list)
-    failure: dict[str, str] | None = None
+    failure: Failure | None = None
     ready: dict[str, Any] | None = None
     doing: str = "starting"
     _partial: bytes = b""
@@ -97,7 +98,7 @@ class LaunchEvents:
         elif kind == "warning":
             self.warnings.append({"code": event["code"], "message": event["message"]})
         elif kind == "failure":
-            self.failure = {name: event[name] for name in _FIELDS["failure"]}
+            self.failure = Failure(cause=event["cause"], evidence=event["evidence"], advice=event["advice"])
         elif kind == "suspend":
             self.suspends.append((event["start"], event["end"]))
         elif kind == "ready":

@@ -7,11 +7,11 @@ from dataclasses import replace
 from llmdyno.config.runtimes import DEFAULT_CONTAINER, RUNTIMES
 from llmdyno.doctor.check import FAIL, WARN, Check
 from llmdyno.doctor.environment import check_token_file
-from llmdyno.errors import HostError, notice
+from llmdyno.errors import HostError, Notice, notice
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.sites.machines import HOSTS_AT_ONCE
 from llmdyno.plan.facts import Facts
-from llmdyno.plan.job import Job, Notice
+from llmdyno.plan.job import Job
 
 
 def check_before_batch(facts: Facts, jobs: Sequence[Job], runtimes: Runtimes) -> list[Notice]:

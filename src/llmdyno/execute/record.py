@@ -1,11 +1,11 @@
 """Turns what a launch left into its record: how it ended, why, and each point's figures."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from llmdyno.causes.diagnose import Failure, JobFacts, diagnose, is_transient
-from llmdyno.errors import notice
+from llmdyno.causes.diagnose import Failure as Diagnosis
+from llmdyno.causes.diagnose import JobFacts, diagnose, is_transient
+from llmdyno.errors import Failure, notice
 from llmdyno.execute.follow import Follower
 from llmdyno.execute.launch_events import LaunchEvents, describe_holder, parse_json
 from llmdyno.execute.runtimes.base import Ending
@@ -20,7 +20,7 @@ DIAGNOSED_BYTES = 2**20  # of a log's start, and of its end
 Record = dict[str, Any]
 
 
-def explain(job: Job, log: str, ended: str | None = None, code: int | None = None, **facts: Any) -> dict[str, str]:
+def explain(job: Job, log: str, ended: str | None = None, code: int | None = None, **facts: Any) -> Failure:
     gpu = job.gpu
     about = JobFacts(
         **{name: getattr(job, name) for name in ("model", "image", "runtime", "engine", "env", "settings", "devices")},
@@ -34,10 +34,10 @@ def explain(job: Job, log: str, ended: str | None = None, code: int | None = Non
     )
     failure = diagnose(log, about)
     assert failure is not None
-    return asdict(failure)
+    return Failure(cause=failure.cause, evidence=failure.evidence, advice=failure.advice)
 
 
-def card_in_use(evidence: str) -> dict[str, str]:
+def card_in_use(evidence: str) -> Failure:
     advice = "End that work or wait for it. --wait bounds the wait for a lease, and --require-idle refuses a busy card."
     return {"cause": "gpu-memory-in-use", "evidence": evidence, "advice": advice}
 
@@ -47,10 +47,10 @@ def excerpt(log: bytes) -> str:
     return kept.decode(errors="replace")
 
 
-def blank_record(launch: dict[str, Any], failure: dict[str, str] | None = None) -> Record:
+def blank_record(launch: dict[str, Any], failure: Failure | None = None) -> Record:
     """`again` says why the launch does not count, and its points are still to do."""
     known = {name: launch[name] for name in ("index", "kind", "repeat", "asked", "dir", "trace", "library_logs")}
-    again = "transient" if failure and is_transient(Failure(**failure)) else None
+    again = "transient" if failure and is_transient(Diagnosis(**failure)) else None
     state = {"status": "failed" if failure else "ok", "failure": failure, "again": again, "began": None}
     return known | state | {"points": {}, "startup": {}, "setup": {}, "warnings": [], "beside": [], "seconds": 0.0}
 
@@ -90,7 +90,7 @@ def make_record(launch: dict[str, Any], follower: Follower, ending: Ending, log:
     }
 
 
-def _failure(follower: Follower, ending: Ending, log: str) -> dict[str, str]:
+def _failure(follower: Follower, ending: Ending, log: str) -> Failure:
     job, ended = follower.job, ending.record.get("ended")
     if follower.refused:
         return card_in_use(f"{job.gpu.name} is in use by {', '.join(sorted(follower.strangers))}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno import __version__
-from llmdyno.errors import notice
+from llmdyno.errors import Notice, notice
 from llmdyno.execute.batch import Batch, now_text
 from llmdyno.execute.collect import LIBRARIES
 from llmdyno.execute.prepare import image_key
@@ -13,9 +13,11 @@ from llmdyno.execute.record import Record
 from llmdyno.execute.runtimes.staging import describe_gpu
 from llmdyno.execute.steps import Standing
 from llmdyno.files import regular_files
-from llmdyno.plan.job import Job, Notice
+from llmdyno.plan.job import Job
+from llmdyno.results.result import FORMAT, Result
 from llmdyno.results.review import review
-from llmdyno.results.store import FORMAT
+from llmdyno.results.store import parse_result
+from llmdyno.workloads.base import Point
 
 _TRACE_ENDINGS = (".json", ".json.gz", "kernel_trace.csv", ".db")
 _EMPTY = {
@@ -25,8 +27,8 @@ _EMPTY = {
 }
 
 
-def build_result(batch: Batch, job: Job, point: dict[str, Any], standing: Standing) -> dict[str, Any]:
-    name, folder = point["id"], batch.run_folder(job, point)
+def build_result(batch: Batch, job: Job, point: Point, standing: Standing) -> Result:
+    name, folder = point.id, batch.run_folder(job, point)
     records = [record for record in batch.history[job.id].records if name in record["asked"]]
     measured = [record["points"][name] for record in standing.timed]
     status = "interrupted" if standing.status == "ok" and len(measured) < job.repeat else standing.status
@@ -53,7 +55,7 @@ def build_result(batch: Batch, job: Job, point: dict[str, Any], standing: Standi
         "engine": job.engine,
         "status": status,
         "failure": standing.failure,
-        "point": {key: value for key, value in point.items() if key != "prompts" or not isinstance(value, list)},
+        "point": point.recorded().to_json(),
         "metrics": metrics,
         "unmeasured": unmeasured,
         "warnings": warnings,
@@ -64,9 +66,11 @@ def build_result(batch: Batch, job: Job, point: dict[str, Any], standing: Standi
         "setup": _setup(batch, job, records) | placed.get("setup", {}),
         "hardware": {"gpus": list(map(describe_gpu, job.gpus)), **job.hardware, **placed.get("hardware", {})},
     }
-    result |= {key: value for extra in (job.extra, *(m["extra"] for m in measured[:1])) for key, value in extra.items()}
+    result |= {
+        key: value for extra in (job.annotations(), *(m["extra"] for m in measured[:1])) for key, value in extra.items()
+    }
     review(result, folder)
-    return result | {"warnings": _distinct(result["warnings"])}
+    return parse_result(result | {"warnings": _distinct(result["warnings"])}, folder)
 
 
 def _medians(measured: list[Record]) -> tuple[dict[str, Any], dict[str, str]]:

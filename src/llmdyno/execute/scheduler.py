@@ -69,7 +69,7 @@ class Executor:
         except Exception as error:  # such as a disk that stays full; the journal still holds, so a resume finishes it
             text = self.shared.vault.redactor().text(str(error) if isinstance(error, OSError) else error_text(error))
             message = f"{job.model} on {job.gpu.name} has no result yet: {text}"
-            self.listener(Update("warning", job, data=notice("job-unfinished", message)))
+            self.listener(Update("warning", job, data=dict(notice("job-unfinished", message))))
         finally:
             self._ended.put(job)
 
@@ -105,7 +105,7 @@ class Executor:
         ):
             return False
         message = f"{job.model} may need {format_gib(job.ram_bytes)} of RAM, and starts with {format_gib(room)} free."
-        self.listener(Update("warning", job, data=notice("low-host-memory", message)))
+        self.listener(Update("warning", job, data=dict(notice("low-host-memory", message))))
         return True
 
     def clear_leftovers(self) -> None:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from llmdyno.errors import Failure
 from llmdyno.execute.record import Record
 from llmdyno.plan.job import Job
 
 MAX_RETRIES = 2
-_SILENT = {
+_SILENT: Failure = {
     "cause": "unknown",
     "evidence": "The worker ended without reporting this point.",
     "advice": "Read cmd.log, and report it with 'llmdyno bundle'.",
@@ -20,12 +21,12 @@ class Standing:
 
     timed: list[Record] = field(default_factory=list)  # the launches that measured it
     status: str = "ok"
-    failure: dict[str, str] | None = None
+    failure: Failure | None = None
     retries: int = 0
 
 
 def standings(job: Job, records: list[Record]) -> dict[str, Standing]:
-    points = {point["id"]: Standing() for point in job.points}
+    points = {point.id: Standing() for point in job.points}
     for record in (record for record in records if record["kind"] != "profile"):
         for name in record["asked"]:
             _count(points[name], record, name)
@@ -54,12 +55,12 @@ def next_launch(job: Job, records: list[Record]) -> dict[str, Any] | None:
     points = standings(job, records)
     alive = {name: len(standing.timed) for name, standing in points.items() if standing.status == "ok"}
     repeat = min(alive.values(), default=job.repeat)
-    profiles = job.task in ("offline", "serving", "trial") and job.profile in ("full", "rocprof")
+    profiles = job.workload.profiling == "after" and job.profile in ("full", "rocprof")
     launch: dict[str, Any] = {"index": len(records), "repeat": repeat, "library_logs": False, "trace": None}
     launch["dir"] = f"launches/{len(records)}" if records or profiles or job.repeat > 1 else ""
     if repeat < job.repeat:
         launch |= {"kind": "serve" if job.publish else "timed", "asked": [n for n in alive if alive[n] == repeat]}
-        if job.task == "script":
+        if job.workload.profiling == "during":
             launch |= {"library_logs": job.profile != "none", "trace": "rocprof" if job.profile == "rocprof" else None}
         elif job.profile in ("trace", "full") and repeat == 0:
             launch["trace"] = "timed"

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 
+from llmdyno.errors import Notice
 from llmdyno.fit import weights
 from llmdyno.fit.model import Model
 from llmdyno.fit.spec import NotUnderstood
@@ -68,7 +69,7 @@ class Estimate:
     concurrency: int | None = None
     decode_ceiling_tokens_per_s: float | None = None
     obstacles: list[Obstacle] = field(default_factory=list)
-    warnings: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
 
 def estimate(model: Model, device: Device, setup: Setup) -> Estimate:
@@ -211,7 +212,7 @@ def _obstacles(model: Model, device: Device, setup: Setup, dtype: str) -> list[O
     return found
 
 
-def _doubts(model: Model, device: Device, setup: Setup) -> list[dict[str, str]]:
+def _doubts(model: Model, device: Device, setup: Setup) -> list[Notice]:
     doubts = {"memory-assumed": device.note}
     for kind in model.formats:
         if (support := device.target.support(kind)).level not in ("native", UNSUPPORTED):

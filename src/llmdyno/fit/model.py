@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from llmdyno.errors import Notice
 from llmdyno.fit import layers, weights
 from llmdyno.fit.matrices import Matrix, matrices
 from llmdyno.fit.quantisation import Quantisation, Scheme, quantisation_config, read_quantisation
@@ -34,7 +35,7 @@ class Model:
     weights: Weights | None = None
     weights_source: str | None = None  # "headers" or "config"; None where `weights` is only a lower bound
     expert_use: float | None = 1.0  # the part of the experts that one token reads
-    warnings: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
     @property
     def is_encoder(self) -> bool:

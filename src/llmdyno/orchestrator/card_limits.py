@@ -15,8 +15,6 @@ def image_of(job: Job) -> str:
 def with_roofs(jobs: list[Job], cache: Path) -> list[Job]:
     found = {key: find_roofs(cache, *key) for key in {(job.gpu, image_of(job)) for job in jobs}}
     return [
-        replace(job, extra=job.extra | {"roofs": roofs})
-        if job.task != "probe" and (roofs := found[job.gpu, image_of(job)])
-        else job
+        replace(job, roofs=roofs) if job.workload.is_benchmark and (roofs := found[job.gpu, image_of(job)]) else job
         for job in jobs
     ]

@@ -12,7 +12,7 @@ from llmdyno.config.models import ModelEntry, load_models
 from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.workspace import Workspace
 from llmdyno.config.yamlfile import find_yaml
-from llmdyno.errors import HostError, InputError, notice, suggest
+from llmdyno.errors import HostError, InputError, Notice, notice, suggest
 from llmdyno.execute.runtimes import runtime_class
 from llmdyno.execute.runtimes.base import SlotRequest
 from llmdyno.execute.sites.machines import Machines
@@ -23,7 +23,7 @@ from llmdyno.hardware.inventory import Slot, default_entries, distinct_folders, 
 from llmdyno.hub import weights as hub
 from llmdyno.plan import env as variables
 from llmdyno.plan.facts import Facts, WeightsKey
-from llmdyno.plan.job import Notice, Skip
+from llmdyno.plan.job import Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.setup import place, weights_key
 from llmdyno.plan.tuned import tuned_models

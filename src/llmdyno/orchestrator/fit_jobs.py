@@ -31,7 +31,7 @@ MEASURING = RecipeChoices(served=False)
 
 def fit_jobs(facts: Facts, jobs: list[Job], options: LaunchOptions) -> tuple[list[Job], list[Skip]]:
     def is_new(job: Job) -> bool:
-        return job.task in ENGINE_TASKS and not {"estimate", "recipe"} & job.extra.keys()
+        return job.task in ENGINE_TASKS and not (job.estimate or job.recipe)
 
     fitter = Fitter(facts, options)
     fitter.read_ahead(list(filter(is_new, jobs)))

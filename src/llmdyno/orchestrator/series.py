@@ -23,7 +23,7 @@ MAX_FAILURES = 2  # a set-up that has worked is given up at its next failure aft
 
 
 def in_series(job: Job, name: str, repeat: int = 1) -> Job:
-    return replace(job, repeat=repeat, extra=job.extra | {"series": name})
+    return replace(job, repeat=repeat, series=name)
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Launcher:
     templates: dict[str, Job] = field(default_factory=dict)  # for series that have no job yet
 
     def jobs(self, name: str) -> list[Job]:
-        return [job for job in self.session.batch.jobs if job.extra.get("series") == name]
+        return [job for job in self.session.batch.jobs if job.series == name]
 
     def runs(self, side: str | list[Run]) -> list[Run]:
         return self.session.batch.runs(self.jobs(side)) if isinstance(side, str) else side
@@ -65,7 +65,9 @@ class Launcher:
         cards = {(gpu.host, gpu.key): gpu for other in self.session.batch.jobs for gpu in other.gpus}
         gpus = tuple(cards.get((gpu.host, gpu.key), gpu) for gpu in job.gpus)
         # An engine is traced once, after its timed window. A script is profiled while it is timed, so always or never.
-        return replace(job, gpus=gpus, profile="none" if earlier and job.task != "script" else job.profile)
+        return replace(
+            job, gpus=gpus, profile="none" if earlier and job.workload.profiling != "during" else job.profile
+        )
 
     def affords(self, jobs: Sequence[Job]) -> bool:
         if self.method.budget_s is None:
@@ -80,8 +82,8 @@ class Launcher:
         return max(spent.values(), default=0) <= self.method.budget_s
 
     def _announce(self, jobs: Sequence[Job]) -> None:
-        names = dict.fromkeys(job.extra.get("side") or job.image or job.model for job in jobs)
-        done = self._tally(jobs[0].extra["series"])[0]
+        names = dict.fromkeys(job.side or job.image or job.model for job in jobs)
+        done = self._tally(jobs[0].series or "")[0]
         numbers = f"Launch {done + 1}" if jobs[0].repeat == 1 else f"Launches {done + 1} to {done + jobs[0].repeat}"
         say(f"{numbers} of {', then '.join(names)}", style="bold")
 
@@ -108,7 +110,7 @@ class Launcher:
         contest.comparison = None
         for side, runs in ((contest.a, a), (contest.b, b)):
             if isinstance(side, str) and (self.gave_up(side) or not runs):
-                failure = next((run.result["failure"] for run in reversed(runs) if run.result["failure"]), None)
+                failure = next((run.raw["failure"] for run in reversed(runs) if run.raw["failure"]), None)
                 why = f"failed ({failure['cause']}): {failure['evidence']}" if failure else "did not run."
                 contest.problem = f"{'B' if side is contest.b else 'A'} {why}"
                 return
@@ -155,7 +157,7 @@ class Launcher:
 
 
 def without_figures(job: Job, problem: str, outcome: str) -> dict[str, Any]:
-    about = {"gpu": job.gpu.name, "model": job.model, "point": job.points[0]["id"], "work": work_text(planned(job))}
+    about = {"gpu": job.gpu.name, "model": job.model, "point": job.points[0].id, "work": work_text(planned(job))}
     nothing: dict[str, Any] = {
         "verdict": "inconclusive",
         "ratio": None,
@@ -168,4 +170,4 @@ def without_figures(job: Job, problem: str, outcome: str) -> dict[str, Any]:
 
 def planned(job: Job) -> Mapping[str, Any]:
     """As much of its result as is known beforehand."""
-    return {"model": job.model, "gpu": job.gpu.name, "point": job.points[0]}
+    return {"model": job.model, "gpu": job.gpu.name, "point": job.points[0].to_json()}

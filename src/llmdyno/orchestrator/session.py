@@ -107,7 +107,7 @@ class Session:
             return conclusion.exit_code
         if not batch.jobs:
             return EXIT_HOST_NOT_READY
-        return EXIT_JOB_FAILED if left or any(run.result["status"] != "ok" for run in runs) else EXIT_OK
+        return EXIT_JOB_FAILED if left or any(run.raw["status"] != "ok" for run in runs) else EXIT_OK
 
     def _write_report(self, runs: list[Run], conclusion: Conclusion) -> str | None:
         from llmdyno.report.html import write_report

@@ -6,11 +6,11 @@ from pathlib import Path
 from llmdyno.config.env import Env
 from llmdyno.config.models import ModelEntry
 from llmdyno.config.workspace import Workspace
+from llmdyno.errors import Notice
 from llmdyno.hardware.discovery import Machine
 from llmdyno.hardware.inventory import Slot
 from llmdyno.hub.weights import Weights
 from llmdyno.plan.env import Vault
-from llmdyno.plan.job import Notice
 
 # A model's name, its revision, and whether its weights are random, so that its config is enough.
 WeightsKey = tuple[str, str | None, bool]

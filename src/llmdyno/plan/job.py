@@ -4,11 +4,15 @@ from typing import Any
 
 import msgspec
 
+from llmdyno.errors import Failure, Notice
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hub.weights import Weights
+from llmdyno.results.result import Annotations, AnyPoint
+from llmdyno.stored import Json
+from llmdyno.workloads import point_from_json, workload_of
+from llmdyno.workloads.base import Point, Workload
 
-PLAN_FORMAT = 1
-Notice = dict[str, str]
+PLAN_FORMAT = 2
 
 
 class Mount(msgspec.Struct, frozen=True):
@@ -17,7 +21,7 @@ class Mount(msgspec.Struct, frozen=True):
     read_only: bool = False
 
 
-class Job(msgspec.Struct, frozen=True, kw_only=True):
+class Job(Annotations, frozen=True, kw_only=True, gc=True):  # type: ignore[misc]  # msgspec lets a subclass freeze
     """A set-up and its points. Each point becomes one run."""
 
     id: str = ""  # given by the batch
@@ -25,7 +29,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     model_folder: str
     gpus: tuple[Gpu, ...]
     task: str  # a module of worker/tasks, or "script"
-    points: tuple[dict[str, Any], ...] = ()  # each has an `id`, unique in the job, and a `workload`
+    points: tuple[AnyPoint, ...] = ()
     engine: str
     settings: dict[str, Any] = {}
     args: tuple[str, ...] = ()
@@ -52,9 +56,19 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     ram_bytes: int = 0
     label: str | None = None
     warnings: tuple[Notice, ...] = ()
-    failure: dict[str, str] | None = None  # known before it starts
-    extra: dict[str, Any] = {}  # further keys of its results
+    failure: Failure | None = None  # known before it starts
     hardware: dict[str, Any] = {}  # the result's `hardware`, but for the GPUs
+
+    def __post_init__(self) -> None:
+        points = tuple(point if isinstance(point, Point) else point_from_json(point) for point in self.points)
+        msgspec.structs.force_setattr(self, "points", points)
+
+    def annotations(self) -> Json:
+        return Annotations(**{name: getattr(self, name) for name in Annotations.__struct_fields__}).to_json()
+
+    @property
+    def workload(self) -> Workload[Any]:
+        return workload_of(self.points[0])
 
     @property
     def gpu(self) -> Gpu:
@@ -63,7 +77,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def title(self) -> str:
         """Its model, and which side of a comparison it is."""
-        return self.model + (f" [{self.extra['side']}]" if "side" in self.extra else "")
+        return f"{self.model} [{self.side}]" if self.side else self.model
 
     @property
     def folder(self) -> str:
@@ -87,7 +101,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = PLAN_FORMAT
+    format: int = PLAN_FORMAT  # plan/upgrade.py reads the earlier ones
     command: str  # run, sweep, ...
     command_line: str = ""
     jobs: list[Job]

@@ -73,7 +73,7 @@ def fit_job(job: Job, model: Model, device: Device) -> tuple[Job, str | None]:
     doubts = [notice("may-not-fit", f"It may not run: {o.message}.") for o in result.obstacles if not o.certain]
     doubts += [warning for warning in result.warnings if warning["code"] in ("dtype-changed", "format-emulated")]
     figures = _figures(model, settled, result) | ({} if device.memory_bytes else dict.fromkeys(_BY_MEMORY))
-    job = msgspec.structs.replace(job, warnings=(*job.warnings, *doubts), extra=job.extra | {"estimate": figures})
+    job = msgspec.structs.replace(job, warnings=(*job.warnings, *doubts), estimate=figures)
     reasons = [obstacle.message for obstacle in result.obstacles if obstacle.certain]
     remedies = [advice.short for advice in advise(model, sized, setup, result)] if reasons else []
     return job, "; ".join(reasons) + (f". Try: {', '.join(remedies)}" if remedies else "") or None

@@ -22,8 +22,8 @@ _TUNED = "the tuned profile decides the set-up"
 
 def with_setting(job: Job, name: str, value: object, origin: str) -> Job:
     """A neutral setting, and the variable that stands for it."""
-    origins = job.extra.get("settings_origin", {}) | {name: origin}
-    job = replace(job, settings=job.settings | {name: value}, extra=job.extra | {"settings_origin": origins})
+    origins = job.settings_origin | {name: origin}
+    job = replace(job, settings=job.settings | {name: value}, settings_origin=origins)
     return with_variables(job, {_VARIABLES[name]: (str(value), origin)}) if name in _VARIABLES else job
 
 
@@ -35,7 +35,7 @@ def with_variables(job: Job, values: Mapping[str, tuple[str, str]]) -> Job:
 
 
 def with_notes(job: Job, *notes: str) -> Job:
-    return replace(job, extra=job.extra | {"notes": [*job.extra.get("notes", ()), *notes]})
+    return replace(job, notes=[*job.notes, *notes])
 
 
 def users_own(job: Job, variable: str) -> bool:
@@ -94,4 +94,4 @@ def with_recipe(job: Job, recipe: Resolved) -> Job:
         else:
             applied.env[name] = value, origin
     job = with_variables(job, applied.env)
-    return replace(job, args=(*words, *job.args), extra=job.extra | {"recipe": applied.as_json()})
+    return replace(job, args=(*words, *job.args), recipe=applied.as_json())

@@ -7,7 +7,7 @@ import msgspec
 
 from llmdyno.config.env import Env
 from llmdyno.config.models import ModelEntry
-from llmdyno.errors import notice
+from llmdyno.errors import Failure, notice
 from llmdyno.plan import env as variables
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Skip
@@ -41,7 +41,7 @@ class Workload:
     inputs: dict[str, str] = field(default_factory=dict)
     script: tuple[str, ...] = ()
     own_arguments: bool = False  # the script's arguments are whole as they stand
-    failure: dict[str, str] | None = None
+    failure: Failure | None = None
 
 
 def offline_point(workload: Workload, env: Env, length: Length, random_weights: bool = False) -> dict[str, Any]:

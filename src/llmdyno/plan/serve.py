@@ -72,7 +72,7 @@ def best_by_rules(candidates: Sequence[Candidate]) -> Candidate:
     """Free cards, then room for a useful context, then the fewest cards, then the fastest memory."""
 
     def rank(candidate: Candidate) -> tuple[object, ...]:
-        figures, card = candidate.job.extra.get("estimate") or {}, candidate.device.card
+        figures, card = candidate.job.estimate or {}, candidate.device.card
         wanted = min(USEFUL_CONTEXT, figures.get("model_context_limit") or 0)
         roomy = bool(figures.get("fits")) and (figures["max_model_len"] or 0) >= wanted
         # Where the model's size is not known, the largest memory is the safest.

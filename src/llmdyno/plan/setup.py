@@ -7,13 +7,13 @@ from llmdyno.causes.diagnose import JobFacts, diagnose
 from llmdyno.config.env import Env, Value
 from llmdyno.config.models import ModelEntry
 from llmdyno.config.runtimes import RUNTIMES, usual_runtime
-from llmdyno.errors import InputError, notice
+from llmdyno.errors import Failure, InputError, Notice, notice
 from llmdyno.files import safe_name
 from llmdyno.hardware.inventory import Slot
 from llmdyno.hub.weights import Weights
 from llmdyno.plan import env as variables
 from llmdyno.plan.facts import Facts, WeightsKey
-from llmdyno.plan.job import Job, Notice, Skip
+from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.tuned import below_settings, tuned_warnings
 from llmdyno.units import GIB
@@ -203,7 +203,7 @@ def _warnings(env: Env, task: str, random: bool) -> Iterator[Notice]:
             yield notice("library-logging", f"{origin} sets {name}, so logging slows the timed window.")
 
 
-def _known_failure(facts: Facts, slots: list[Slot], weights: Weights | None) -> dict[str, str] | None:
+def _known_failure(facts: Facts, slots: list[Slot], weights: Weights | None) -> Failure | None:
     if reason := facts.machines[slots[0].gpu.host].unreachable:
         advice = "'llmdyno doctor' checks the connection. When it works, run this GPU's jobs again with --gpu."
         return {"cause": "host-unreachable", "evidence": reason, "advice": advice}

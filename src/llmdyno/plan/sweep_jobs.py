@@ -90,7 +90,7 @@ class Planner:
                 team = min(own.teams, key=lambda team: max(busy[slot.index] for slot in team))
                 if isinstance(job := self._job(own.points, team), Job):
                     job = self._with_points(job, share, own.pace)
-                    ends = max(busy[slot.index] for slot in team) + job.extra["estimated_s"]
+                    ends = max(busy[slot.index] for slot in team) + (job.estimated_s or 0)
                     busy |= {slot.index: ends for slot in team}
                     yield job
 
@@ -146,7 +146,7 @@ class Planner:
             points=tuple(points),
             inputs={point["dataset"]: self.datasets[point["dataset"]].path for point in points if "dataset" in point},
             launch_timeout_s=(job.launch_timeout_s or 0) + TIME_LIMIT_FACTOR * seconds,
-            extra=job.extra | {"estimated_s": round(job.repeat * (pace.start_seconds + seconds))},
+            estimated_s=round(job.repeat * (pace.start_seconds + seconds)),
         )
 
     def _settings(self, group: Sequence[SweepPoint]) -> dict[str, Any]:
@@ -210,5 +210,5 @@ def finishing_time(jobs: Iterable[Job], one_at_a_time: bool = False) -> float:
     for job in jobs:
         own: list[Any] = [id(job)] if job.gpu.pool else [(gpu.host, gpu.key) for gpu in job.gpus]
         cards = [None] if one_at_a_time else own
-        busy |= dict.fromkeys(cards, max(busy[card] for card in cards) + job.extra.get("estimated_s", 0))
+        busy |= dict.fromkeys(cards, max(busy[card] for card in cards) + (job.estimated_s or 0))
     return max(busy.values(), default=0)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from llmdyno.config.sweep_file import Entry, Sweep
-from llmdyno.errors import InputError, notice, suggest
-from llmdyno.plan.job import Notice
+from llmdyno.errors import InputError, Notice, notice, suggest
 from llmdyno.plan.sweep import DEFAULT_CONCURRENCY, Skipped
 
 # On an InferenceX entry these flags choose among its points, as they do in InferenceX. Any other flag overrides.

@@ -9,9 +9,8 @@ from llmdyno.config.models import ModelEntry
 from llmdyno.config.profiles import find_profile
 from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import InputError, notice
+from llmdyno.errors import InputError, Notice, notice
 from llmdyno.hardware.inventory import Slot
-from llmdyno.plan.job import Notice
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.worker.engines import engine_named
 from llmdyno.worker.engines.flags import UnsupportedSetting

@@ -24,7 +24,7 @@ def write_ci_files(
     artifacts: Path | None,
 ) -> None:
     """Write those that are asked for. One that cannot be written is a warning: the results are safe already."""
-    results = [run.result for run in runs]
+    results = [run.raw for run in runs]
     summarize = partial(render_summary, batch_id, results, skipped, verdicts)
     writers: list[tuple[Path | None, Callable[[Path], None]]] = [
         (summary, lambda path: _append(path, partial(summarize, analyses=_analyses(runs)))),
@@ -41,11 +41,11 @@ def write_ci_files(
 
 
 def _analyses(runs: Sequence[Run]) -> list[tuple[Record, str]]:
-    if not (traced := [run for run in runs if run.result.get("traces")]):
+    if not (traced := [run for run in runs if run.raw.get("traces")]):
         return []
     from llmdyno.report.trace_summary import markdown_short_form
 
-    return [(run.result, markdown_short_form(run.dir)) for run in traced]
+    return [(run.raw, markdown_short_form(run.dir)) for run in traced]
 
 
 def _append(path: Path, render: Callable[[int], str]) -> None:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from llmdyno.metrics import describe, format_figure, headline, number
+from llmdyno.analysis.untyped import headline
+from llmdyno.metrics import describe, format_figure, number
 from llmdyno.report.markup import escape, titled_table
 
 Record = Mapping[str, Any]

@@ -34,7 +34,7 @@ def _log_of(run: Run, launch: Mapping[str, Any]) -> Path | None:
 
 def telemetry(run: Run) -> Row | None:
     """The first timed launch's sensors, around its window, in seconds from the window's start."""
-    launch: Row = next((launch for launch in run.result.get("launches", []) if launch.get("kind") == "timed"), {})
+    launch: Row = next((launch for launch in run.raw.get("launches", []) if launch.get("kind") == "timed"), {})
     if not (path := _log_of(run, launch)):
         return None
     start, end = map((launch.get("window") or {}).get, ("start", "end"))
@@ -53,7 +53,7 @@ def telemetry(run: Run) -> Row | None:
 
 
 def profile(run: Run) -> Row | None:
-    if not run.result.get("traces"):
+    if not run.raw.get("traces"):
         return None
     from llmdyno.traces.locate import traces_of_run
     from llmdyno.traces.stored import FILE_NAME, stored_analysis

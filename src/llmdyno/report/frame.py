@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from llmdyno.analysis.pareto import gpu_count
 from llmdyno.analysis.selection import select_runs
 from llmdyno.analysis.statistics import mean_interval
-from llmdyno.metrics import headline, launch_figures, number
+from llmdyno.analysis.untyped import headline, launch_figures
+from llmdyno.metrics import number
 from llmdyno.results.store import Run
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def _plain(value: object) -> object:
 
 def _parts(run: Run, launch: Mapping[str, Any] | None) -> tuple[Row, Row, Row]:
     """What a run is, its figures, and where they came from."""
-    result = run.result
+    result = run.raw
     point, setup, failure = result.get("point", {}), result.get("setup", {}), result.get("failure") or {}
     front = {key: result.get(key) for key in _IDENTITY} | {"point": point.get("id")}
     front |= {key: point.get(key) for key in _POINT} | {"gpu_count": gpu_count(result)}
@@ -64,7 +65,7 @@ def flat_rows(runs: Iterable[Run], per_launch: bool = False) -> list[Row]:
     """Every row has every column. A script's metric that bears one of our columns' names gets `metric_` before it."""
     parts = []
     for run in runs:
-        timed = [launch for launch in run.result.get("launches", []) if launch.get("kind", "timed") == "timed"]
+        timed = [launch for launch in run.raw.get("launches", []) if launch.get("kind", "timed") == "timed"]
         parts += [_parts(run, launch) for launch in timed] if per_launch else [_parts(run, None)]
     front, figures, back = (list(dict.fromkeys(key for part in parts for key in part[at])) for at in range(3))
     renamed = {name: f"metric_{name}" if name in front or name in back else name for name in figures}
@@ -108,7 +109,7 @@ def load_runs(
     rows = flat_rows(selection.runs, per_launch)
     frame = pandas.DataFrame(rows, columns=list(rows[0] if rows else _IDENTITY))
     frame["created"] = pandas.to_datetime(frame["created"], utc=True, errors="coerce", format="ISO8601")
-    for name in {name for run in selection.runs for name in run.result["metrics"]} & set(frame.columns):
+    for name in {name for run in selection.runs for name in run.raw["metrics"]} & set(frame.columns):
         if frame[name].isna().all():
             frame[name] = frame[name].astype(float)
     frame.attrs["warnings"] = selection.warnings

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from llmdyno.errors import Notice, notice
 from llmdyno.execute.updates import Update
 from llmdyno.plan.job import Job
 from llmdyno.report.console import console, printable, warn
@@ -21,7 +22,7 @@ class LiveView:
     """Draws on a thread of its own, so that a terminal that blocks cannot hold up a job."""
 
     def __init__(self) -> None:
-        self.warnings: list[dict[str, str]] = []
+        self.warnings: list[Notice] = []
         self._updates: SimpleQueue[Update | None] = SimpleQueue()
         self._lines: dict[str, tuple[str, float | None]] = {}  # by GPU folder: its text, and since when
         self._left: dict[str, int] = {}
@@ -70,7 +71,7 @@ class LiveView:
     def _take(self, update: Update, plain: bool) -> None:
         job = update.job
         if update.kind == "warning":
-            self.warnings.append(update.data)
+            self.warnings.append(notice(update.data["code"], update.data["message"]))
             warn([update.data]) if plain else self._print(f"warning: {update.data['message']}", "yellow")
         elif job is None:
             new = update.text.partition(":")[0] != self._download.partition(":")[0]

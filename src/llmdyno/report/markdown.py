@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from llmdyno.analysis.statistics import mean_interval
+from llmdyno.analysis.untyped import launch_figures
 from llmdyno.analysis.workloads import load_text
-from llmdyno.metrics import describe, format_figure, format_metric, launch_figures
+from llmdyno.errors import Notice
+from llmdyno.metrics import describe, format_figure, format_metric
 from llmdyno.report import details
 from llmdyno.report.markup import code_block, escape, titled_table
 from llmdyno.report.overview import Overview
@@ -86,14 +88,14 @@ def _times(runs: Sequence[Run]) -> Rows:
             parts = ", ".join(f"{part['name']} {part['share']:.0%}" for part in profile["parts"][:5])
             total, busy = profile["timeline"]["total_us"], profile["timeline"]["busy_us"]
             finding = next((finding["message"] for finding in profile["findings"]), None)
-            yield [_name(run.result), f"{busy / total:.0%}" if total else None, parts, finding, _codes(profile)]
+            yield [_name(run.raw), f"{busy / total:.0%}" if total else None, parts, finding, _codes(profile)]
 
 
-def render_markdown(runs: Sequence[Run], title: str, warnings: Sequence[Mapping[str, str]] = ()) -> str:
+def render_markdown(runs: Sequence[Run], title: str, warnings: Sequence[Notice] = ()) -> str:
     runs = pooled(runs)
-    overview = Overview([run.result for run in runs])
+    overview = Overview([run.raw for run in runs])
     current = [runs[index] for index in overview.current[:ROWS]]
-    doubts = [*warnings, *(warning for run in current for warning in run.result["warnings"])]
+    doubts = [*warnings, *(warning for run in current for warning in run.raw["warnings"])]
     roofs = list(dict.fromkeys(name for index in overview.limits for name in overview.results[index]["metrics"]))
     tables: list[tuple[Any, ...]] = [
         ("Results", ["Model", "Work", *overview.gpus], _matrix(overview)),
@@ -112,6 +114,6 @@ def render_markdown(runs: Sequence[Run], title: str, warnings: Sequence[Mapping[
     lines += ["A figure is the median of its launches, and in brackets the 95% interval of their mean.", ""]
     for heading, headers, rows in tables:
         lines += titled_table(heading, headers, rows, level=2)
-    if commands := dict.fromkeys(filter(None, (run.result.get("setup", {}).get("command") for run in current))):
+    if commands := dict.fromkeys(filter(None, (run.raw.get("setup", {}).get("command") for run in current))):
         lines += ["## How to repeat them", "", *code_block("\n".join(commands))]
     return "\n".join(lines)

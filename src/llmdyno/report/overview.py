@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from llmdyno.analysis.pareto import tradeoffs
 from llmdyno.analysis.statistics import compare_samples
+from llmdyno.analysis.untyped import headline, launch_figures
 from llmdyno.analysis.workloads import work_key, work_text
-from llmdyno.metrics import direction, headline, launch_figures, number
+from llmdyno.metrics import direction, number
 
 Row = dict[str, Any]
 K = TypeVar("K", bound=Hashable)

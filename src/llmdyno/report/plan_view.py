@@ -17,7 +17,7 @@ LISTED = 40  # more jobs than this would scroll the question off the screen
 def _work(job: Job) -> str:
     if job.script:
         return Path(job.inputs.get(job.script[0], job.script[0])).name
-    return f"{len(job.points)} points" if len(job.points) > 1 else job.points[0]["id"]
+    return f"{len(job.points)} points" if len(job.points) > 1 else job.points[0].id
 
 
 def _where(job: Job) -> str:
@@ -37,13 +37,13 @@ def job_json(job: Job, logs: Path) -> dict[str, Any]:
         "gpu": job.gpu.name,
         **{name: getattr(job, name) for name in own},
         "log_dir": str(logs / job.folder),
-        "workload": job.points[0]["workload"],
+        "workload": job.points[0].workload,
         "script": job.inputs.get("<script>"),
         "args": list(job.args),
         "revision": job.weights and job.weights.revision,
         "download_bytes": job.weights.download_bytes if job.weights and not job.weights.error else None,
         "warnings": list(job.warnings),
-        **job.extra,
+        **job.annotations(),
     }
 
 
@@ -79,7 +79,7 @@ def show_briefly(plan: Plan, download: int, pulls: list[str], free: int) -> None
 def show_in_full(plan: Plan, logs: Path) -> None:
     for job in plan.jobs:
         say(f"{job.title} on {' + '.join(gpu.name for gpu in job.gpus)}", style="bold")
-        origins = job.extra.get("settings_origin", {})
+        origins = job.settings_origin
         settings = (
             f"{name}={value}" + (f" ({origins[name]})" if name in origins else "")
             for name, value in job.settings.items()
@@ -92,12 +92,12 @@ def show_in_full(plan: Plan, logs: Path) -> None:
             "mounts": " ".join(f"{mount.source}:{mount.target}" for mount in job.mounts),
             "settings": ", ".join(settings),
             "arguments": shlex.join(job.args),
-            "estimate": _estimate(job.extra.get("estimate")),
+            "estimate": _estimate(job.estimate),
             "download": job.weights and job.weights.missing and format_bytes(job.weights.download_bytes),
             "logs": logs / job.folder,
             "will fail": job.failure and f"{job.failure['cause']}: {job.failure['evidence']}",
         }
-        for name, value in (*facts.items(), *(("note", note) for note in job.extra.get("notes", ()))):
+        for name, value in (*facts.items(), *(("note", note) for note in job.notes)):
             if value:
                 say(f"  {name:<10} {value}")
         for warning in job.warnings:
@@ -105,8 +105,8 @@ def show_in_full(plan: Plan, logs: Path) -> None:
         width = min(60, max((len(f"{name}={value}") for name, value in job.env.items()), default=0))
         for name, value in sorted(job.env.items()):
             say(f"    {f'{name}={value}':<{width}}  {job.env_origin[name]}")
-        if "recipe" in job.extra:
-            show_recipe(job.extra["recipe"], indent="  ")
+        if job.recipe:
+            show_recipe(job.recipe, indent="  ")
         say()
     show_skipped(plan)
     failing = sum(bool(job.failure) for job in plan.jobs)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llmdyno.analysis.statistics import mean_interval
-from llmdyno.metrics import format_figure, launch_figures, number
+from llmdyno.analysis.untyped import launch_figures
+from llmdyno.metrics import format_figure, number
 from llmdyno.report.console import console, say, table
 from llmdyno.results.store import Run
 
@@ -52,10 +53,10 @@ def _names(runs: Sequence[Run]) -> list[tuple[str, str]]:
     """Each run's GPU and model. Where two cards or models share a name, their folders tell them apart."""
 
     def distinct(key: str, level: int) -> list[str]:
-        folders = Counter(name for name, _ in {(run.result[key], run.dir.parents[level].name) for run in runs})
-        return [run.result[key] if folders[run.result[key]] == 1 else run.dir.parents[level].name for run in runs]
+        folders = Counter(name for name, _ in {(run.raw[key], run.dir.parents[level].name) for run in runs})
+        return [run.raw[key] if folders[run.raw[key]] == 1 else run.dir.parents[level].name for run in runs]
 
-    points = [run.result.get("point") or {} for run in runs]
+    points = [run.raw.get("point") or {} for run in runs]
     marks = [f" [{point['id']}]" if point.get("id") != point.get("workload") else "" for point in points]
     return [
         (gpu, model + mark) for gpu, model, mark in zip(distinct("gpu", 1), distinct("model", 0), marks, strict=True)
@@ -65,7 +66,7 @@ def _names(runs: Sequence[Run]) -> list[tuple[str, str]]:
 def show_runs(runs: Sequence[Run], analyses: bool = True) -> None:
     if not runs:
         return
-    results, names = [run.result for run in runs], _names(runs)
+    results, names = [run.raw for run in runs], _names(runs)
     columns = {title: [_cell(result, metric) for result in results] for title, metric in COLUMNS.items()}
     columns["Warnings"] = [" ".join(dict.fromkeys(w["code"] for w in result["warnings"])) or None for result in results]
     columns = {title: cells for title, cells in columns.items() if any(cells)}
@@ -85,7 +86,7 @@ def show_runs(runs: Sequence[Run], analyses: bool = True) -> None:
         say(f"Of bandwidth is decode, and of compute is prefill, against the cards' {limits}.", style="dim")
     show_problems(runs)
     for run, (gpu, model) in zip(runs, names, strict=True):
-        if analyses and run.result.get("traces"):
+        if analyses and run.raw.get("traces"):
             from llmdyno.report.trace_summary import print_short_form
 
             say(f"\n{model} on {gpu}", style="bold")
@@ -95,9 +96,9 @@ def show_runs(runs: Sequence[Run], analyses: bool = True) -> None:
 
 def show_problems(runs: Sequence[Run]) -> None:
     """Each warning once, and each failure with its cause and its advice."""
-    for code, message in dict.fromkeys((w["code"], w["message"]) for run in runs for w in run.result["warnings"]):
+    for code, message in dict.fromkeys((w["code"], w["message"]) for run in runs for w in run.raw["warnings"]):
         say(f"{code}: {message}", style="yellow")
     for run, (gpu, model) in zip(runs, _names(runs), strict=True):
-        if failure := run.result.get("failure"):
+        if failure := run.raw.get("failure"):
             say(f"\n{model} on {gpu}: {failure['cause']}", style="bold red")
             say(f"  {failure['evidence']}\n  {failure['advice']}\n  Log: {run.dir / 'cmd.log'}")

@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
+from llmdyno.errors import Notice
 from llmdyno.files import write_atomically
 from llmdyno.report.frame import render_csv
 from llmdyno.traces.result import TABLES, Analysis
 
 
-def csv_text(rows: list[dict[str, Any]], warnings: list[dict[str, str]]) -> str:
+def csv_text(rows: list[dict[str, Any]], warnings: list[Notice]) -> str:
     """Warnings follow their figures, as a column of codes."""
     codes = " ".join(dict.fromkeys(warning["code"] for warning in warnings))
     flat = [{key: json.dumps(v) if isinstance(v, list | dict) else v for key, v in row.items()} for row in rows]

@@ -70,8 +70,8 @@ def save(folder: Path, runs: list[Run]) -> Path:
         for run in runs:
             place = draft.joinpath(*map(safe_name, run.dir.parts[-3:]))
             traces = list(regular_files(run.dir / "traces/timed"))
-            kept = [trace for trace in run.result.get("traces", []) if traces and trace["kind"] == "timed"]
-            write_json(place / RESULT, run.result | {"traces": kept, "library_logs": {}})
+            kept = [trace for trace in run.raw.get("traces", []) if traces and trace["kind"] == "timed"]
+            write_json(place / RESULT, run.raw | {"traces": kept, "library_logs": {}})
             for source in traces:
                 (target := place / source.relative_to(run.dir)).parent.mkdir(parents=True, exist_ok=True)
                 with open_untrusted(source) as reader, target.open("wb") as writer:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno.files import open_untrusted, regular_files, safe_name, short_hash, write_json
-from llmdyno.results.store import RESULT, Run, link_newest
+from llmdyno.results.store import RESULT, Run, link_newest, parse_result
 
 ADDED, UPDATED, DUPLICATE, DIFFERS = "added", "updated", "duplicate", "differs"
 ORIGINAL = "merged_from"  # in a result: the id or the GPU's name that it had, where a merge had to change one
@@ -36,7 +36,7 @@ def original(result: Result) -> Result:
 
 def _key(run: Run) -> str:
     """The same for every copy of a run, from before a resume too. With no id, only an equal result is a copy."""
-    result = original(run.result)
+    result = original(run.raw)
     known = [result["id"], *map(result.get, _IDENTITY)] if result.get("id") else result
     return json.dumps(known, sort_keys=True)
 
@@ -63,21 +63,21 @@ class Merger:
 
     def _remember(self, run: Run) -> None:
         self._runs[_key(run)] = run
-        self._ids.add(run.result.get("id"))
+        self._ids.add(run.raw.get("id"))
         self._folders.add(str(run.dir).casefold())
-        if card := _card(run.result):
-            self._cards.setdefault(run.result["gpu"], card)
+        if card := _card(run.raw):
+            self._cards.setdefault(run.raw["gpu"], card)
 
     def plan(self, run: Run) -> Step:
         if (known := self._runs.get(_key(run))) is None:
             step = Step(ADDED, run, self._new(run))
-        elif original(known.result) == original(run.result) or _progress(run.result) < _progress(known.result):
+        elif original(known.raw) == original(run.raw) or _progress(run.raw) < _progress(known.raw):
             step = Step(DUPLICATE, run, known)
-        elif _progress(run.result) == _progress(known.result):
+        elif _progress(run.raw) == _progress(known.raw):
             step = Step(DIFFERS, run, known)
         else:
-            names = {key: known.result[key] for key in ("id", "gpu", ORIGINAL) if key in known.result}
-            step = Step(UPDATED, run, Run(known.dir, original(run.result) | names))
+            names = {key: known.raw[key] for key in ("id", "gpu", ORIGINAL) if key in known.raw}
+            step = Step(UPDATED, run, Run(known.dir, parse_result(original(run.raw) | names, run.dir)))
         self._remember(step.target)
         return step
 
@@ -89,7 +89,7 @@ class Merger:
         return f"{name} ({card})" if card and self._cards.get(name, card) != card else name
 
     def _new(self, run: Run) -> Run:
-        result, name = run.result, self._gpu_name(run.result)
+        result, name = run.raw, self._gpu_name(run.raw)
         # A folder's name may carry a suffix that tells twins apart, unless it is just where a run was put.
         gpu_folder, model_folder = (
             part if part.startswith(safe_name(own)) else own
@@ -101,7 +101,9 @@ class Merger:
             run_id = f"{first}-{short_hash(run_id + _key(run))}"
         changes = {"gpu": name} | ({"id": run_id} if result.get("id") else {})
         was = {key: original(result)[key] for key, value in changes.items() if original(result)[key] != value}
-        return Run(parent / safe_name(run_id), result | changes | ({ORIGINAL: was} if was else {}))
+        return Run(
+            parent / safe_name(run_id), parse_result(result | changes | ({ORIGINAL: was} if was else {}), parent)
+        )
 
     def _taken(self, folder: Path) -> bool:
         return str(folder).casefold() in self._folders or os.path.lexists(folder)
@@ -110,16 +112,16 @@ class Merger:
 def carry_out(step: Step) -> None:
     """A new run appears whole or not at all, and an update's result is written last."""
     source, target = step.source.dir, step.target.dir
-    if step.action == DUPLICATE and original(step.source.result) == original(step.target.result):
+    if step.action == DUPLICATE and original(step.source.raw) == original(step.target.raw):
         _copy_files(source, target, replace=False)  # an artifact may have left the traces out
     elif step.action == UPDATED:
         _copy_files(source, target, replace=True)
-        write_json(target / RESULT, step.target.result)
+        write_json(target / RESULT, step.target.raw)
     elif step.action == ADDED:
         draft = target.with_name(f".merging-{os.urandom(4).hex()}")
         try:
             _copy_files(source, draft, replace=True)
-            write_json(draft / RESULT, step.target.result)
+            write_json(draft / RESULT, step.target.raw)
             draft.rename(target)
         finally:
             shutil.rmtree(draft, ignore_errors=True)

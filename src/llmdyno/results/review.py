@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from llmdyno.errors import notice
+from llmdyno.errors import Notice, notice
 from llmdyno.results.roofs import DECODE, PREFILL, shares
 from llmdyno.results.samples import Sample, read_iterations
 
@@ -15,7 +15,7 @@ TWO_SPEEDS = 1.1
 _ABOVE_THE_LIMIT = 1.05
 
 
-def _cache_warnings(launches: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
+def _cache_warnings(launches: list[dict[str, Any]]) -> Iterator[Notice]:
     counts = [launch["cache_files"] for launch in launches if launch["cache_files"]]
     if any(count["end"] > count["start"] for count in counts):
         message = "Kernels were compiled inside the timed window, which slows it. Run it again: they are cached now."
@@ -30,7 +30,7 @@ def _pace(replies: Sequence[Sample]) -> float:
     return (longest.decode_s or 0) / longest.decode_steps if longest.decode_steps else longest.end - longest.start
 
 
-def _drift(iterations: list[list[Sample]]) -> Iterator[dict[str, str]]:
+def _drift(iterations: list[list[Sample]]) -> Iterator[Notice]:
     """The first and the last third differ, and by more than either varies."""
     if len(iterations) < MIN_ITERATIONS:
         return
@@ -41,7 +41,7 @@ def _drift(iterations: list[list[Sample]]) -> Iterator[dict[str, str]]:
         yield notice("drift", f"The speed changed by {change:+.0%} within a timed window. {advice}")
 
 
-def _spread(launches: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
+def _spread(launches: list[dict[str, Any]]) -> Iterator[Notice]:
     speeds = sorted(speed for launch in launches if (speed := launch["metrics"].get("output_throughput")))
     if speeds and speeds[-1] > TWO_SPEEDS * speeds[0] > 0:
         message = (

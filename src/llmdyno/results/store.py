@@ -6,27 +6,37 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from llmdyno.errors import InputError, suggest
-from llmdyno.files import open_untrusted
+import msgspec
 
-FORMAT = 1
+from llmdyno.errors import InputError, suggest
+from llmdyno.files import open_untrusted, write_json
+from llmdyno.metrics import number
+from llmdyno.results.result import FORMAT, Result
+from llmdyno.stored import Json
+
 RESULT = "result.json"
 MAX_RESULT_BYTES = 64 * 2**20
 # Links in a model's folder, into its newest run.
 NEWEST = ("cmd.log", "hipblaslt.log", "sorted_hipblaslt.log")
-_SHAPE = {"format": int, "gpu": str, "model": str, "status": str, "metrics": dict, "warnings": list}
+_REQUIRED = ("format", "gpu", "model", "status", "metrics", "warnings")
 
 
 @dataclass(frozen=True)
 class Run:
     dir: Path
-    result: dict[str, Any]
+    result: Result
 
-    def to_json(self) -> dict[str, Any]:
-        return {**self.result, "dir": str(self.dir)}
+    @cached_property
+    def raw(self) -> dict[str, Any]:
+        """For readers that still take a result as a dict."""
+        return self.result.to_json()
+
+    def to_json(self) -> Json:
+        return self.result.to_json() | {"dir": str(self.dir)}
 
 
 def new_batch_id() -> str:
@@ -39,17 +49,58 @@ def read_run(folder: Path) -> Run:
     file = folder / RESULT
     try:
         with open_untrusted(file) as opened:
-            result = json.loads(opened.read(MAX_RESULT_BYTES), parse_constant=lambda _: None)
+            size = os.fstat(opened.fileno()).st_size
+            data = _decode(opened.read(min(size, MAX_RESULT_BYTES)))
     except (OSError, ValueError, RecursionError) as error:
         reason = error.strerror if isinstance(error, OSError) else f"it is not whole JSON ({error})"
         raise InputError(f"Cannot read {file}: {reason}.", "Run the job again, or remove its folder.") from None
-    if isinstance(result, dict) and isinstance(result.get("format"), int) and result["format"] > FORMAT:
-        message = f"{file} has format {result['format']}, and this llmdyno reads up to {FORMAT}."
+    return Run(folder, parse_result(data, file))
+
+
+def _decode(content: bytes) -> Any:
+    try:
+        return msgspec.json.decode(content)
+    except ValueError:  # the slower parser also takes NaN, and half of a surrogate pair
+        return json.loads(content, parse_constant=lambda _: None)
+
+
+def parse_result(data: Any, file: Path) -> Result:
+    if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
+        message = f"{file} has format {data['format']}, and this llmdyno reads up to {FORMAT}."
         raise InputError(message, "Upgrade llmdyno.")
-    for key, kind in _SHAPE.items():
-        if not isinstance(result, dict) or not isinstance(result.get(key), kind):
+    for key in _REQUIRED:
+        if not isinstance(data, dict) or data.get(key) is None:
             raise InputError(f"{file} is not a result: its '{key}' is missing or damaged.", "Remove its folder.")
-    return Run(folder, result)
+    try:
+        return Result.from_json(data)
+    except (msgspec.ValidationError, UnicodeError):
+        _mend(data)
+    try:
+        return Result.from_json(data)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"{file} is not a result: {error}.", "Remove its folder.") from None
+
+
+def _mend(data: Json) -> None:
+    """A stray value, such as a figure that is no number, must not cost a whole run."""
+    if data.get("outputs") is None:
+        data.pop("outputs", None)
+    launches = data.get("launches")
+    for part in (data, *(launches if isinstance(launches, list) else ())):
+        if not isinstance(part, dict):
+            continue
+        if isinstance(part.get("metrics"), dict):
+            part["metrics"] = {name: number(value) for name, value in part["metrics"].items()}
+        if isinstance(part.get("failure"), dict):
+            blank = dict.fromkeys(("cause", "evidence", "advice"), "")
+            part["failure"] = blank | {key: value for key, value in part["failure"].items() if value is not None}
+        for warning in part["warnings"] if isinstance(part.get("warnings"), list) else ():
+            if isinstance(warning, dict):
+                warning.setdefault("message", "")
+
+
+def write_result(folder: Path, result: Result) -> None:
+    write_json(folder / RESULT, result.to_json())
 
 
 def run_folders(path: Path) -> Iterator[Path]:
@@ -68,7 +119,7 @@ def scan_runs(path: Path) -> tuple[list[Run], list[InputError]]:
             runs.append(read_run(folder))
         except InputError as error:
             damaged.append(error)
-    return sorted(runs, key=lambda run: (str(run.result.get("id") or run.dir.name), run.dir)), damaged
+    return sorted(runs, key=lambda run: (run.result.id or run.dir.name, run.dir)), damaged
 
 
 def find_runs(logs: Path, name: str) -> list[Run]:
@@ -82,9 +133,9 @@ def find_runs(logs: Path, name: str) -> list[Run]:
                 raise damaged[0]
     runs, _ = scan_runs(logs)
     for key in ("id", "batch", "label"):
-        if found := [run for run in runs if run.result.get(key) == name]:
+        if found := [run for run in runs if getattr(run.result, key) == name]:
             return found
-    known = [str(run.result[key]) for run in reversed(runs[-200:]) for key in ("label", "id") if run.result.get(key)]
+    known = [text for run in reversed(runs[-200:]) for text in (run.result.label, run.result.id) if text]
     hint = suggest(name, known) or "Name a run by its folder, its id or its label."
     raise InputError(f"'{name}' names no run in {logs}.", hint)
 

@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+from llmdyno.errors import Notice
 from llmdyno.traces.columns import KERNEL, NONE, Trace
 from llmdyno.traces.links import Links
 from llmdyno.traces.thin_graphs import thin_graph_launches
@@ -13,7 +14,7 @@ _NOTABLE_SHARE = 0.1
 _HOUR = 3600 * 10**9
 
 
-def warning(code: str, message: str) -> dict[str, str]:
+def warning(code: str, message: str) -> Notice:
     return {"code": code, "message": message}
 
 
@@ -36,7 +37,7 @@ def lost_graph_launches(trace: Trace, links: Links) -> list[int]:
     return sorted(empty)
 
 
-def of_trace(trace: Trace, links: Links, timeline: Timeline, lost_graphs: int) -> list[dict[str, str]]:
+def of_trace(trace: Trace, links: Links, timeline: Timeline, lost_graphs: int) -> list[Notice]:
     found = []
     if trace.cut_off:
         found.append(

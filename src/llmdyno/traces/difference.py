@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from llmdyno.errors import Notice
 from llmdyno.traces.caveats import warning
 from llmdyno.traces.columns import KERNEL
 from llmdyno.traces.names import short_name
@@ -117,7 +118,7 @@ def _phase(a: Tally, b: Tally, phase: str) -> Row:
     return row | {"categories": _changes(before, after, "category", _category), "kernels": _kernels(before, after)}
 
 
-def _doubts(a: _Side, b: _Side, shared: list[str]) -> list[dict[str, str]]:
+def _doubts(a: _Side, b: _Side, shared: list[str]) -> list[Notice]:
     found = []
     if not shared:
         message = (

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from llmdyno.errors import Notice
+
 Row = dict[str, Any]
 MAX_FINDINGS = 5
 _WORTH_SAYING = 0.02  # of the trace's time
@@ -28,7 +30,7 @@ def format_us(microseconds: float | None) -> str:
     return f"{'-' if microseconds < 0 else ''}{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"
 
 
-def idle_is_real(warnings: list[dict[str, str]]) -> bool:
+def idle_is_real(warnings: list[Notice]) -> bool:
     return not any(warning["code"] in _UNREAL_IDLE for warning in warnings)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from llmdyno.errors import InputError, suggest
+from llmdyno.errors import InputError, Notice, suggest
 from llmdyno.files import open_untrusted, regular_files
 from llmdyno.results.store import RESULT, run_folders
 from llmdyno.traces.caveats import warning
@@ -26,7 +26,7 @@ class Located:
     logs: list[tuple[str, Path]] = field(default_factory=list)  # with the name of the model or the file
     kind: str | None = None
     result: dict[str, Any] = field(default_factory=dict)
-    warnings: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
 
 def _head(path: Path) -> bytes:

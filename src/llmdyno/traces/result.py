@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from llmdyno.errors import Notice
 from llmdyno.traces.tally import Tally
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Analysis:
         return self._data["timeline"]
 
     @property
-    def warnings(self) -> list[dict[str, str]]:
+    def warnings(self) -> list[Notice]:
         return self._data["warnings"]
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from llmdyno.errors import Notice
 from llmdyno.traces import caveats
 from llmdyno.traces.categories import categorise
 from llmdyno.traces.columns import NONE, Device, Inputs, Trace
@@ -61,7 +62,7 @@ class Tally:
     problems: ProblemTimes = field(default_factory=ProblemTimes)
     graph_launches: int = 0
     lost_graph_launches: int = 0
-    warnings: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
     def add(self, trace: Trace, eager: ShapeBook | None = None) -> None:
         links = link(trace)

@@ -77,8 +77,8 @@ class JobBench:
     ) -> list[list[Run]]:
         """Each is a job, its role and its set-up. Gives each job's runs."""
         step = self._step
-        own = [job for job in self.batch.jobs if job.extra["tune"]["step"] == step]
-        if own and [job.extra["tune"]["setup"] for job in own] != [what for _, _, what in wanted]:
+        own = [job for job in self.batch.jobs if job.tune and job.tune["step"] == step]
+        if own and [job.tune["setup"] for job in own if job.tune] != [what for _, _, what in wanted]:
             message = f"Batch {self.batch.id} cannot be replayed: step {step} would now differ from its journal."
             raise InputError(message, "Resume it with the llmdyno and Optuna that began it, or tune anew.")
 
@@ -111,7 +111,7 @@ class JobBench:
         if not all(found):
             raise InputError(f"Some runs of batch {self.batch.id} were removed, so it cannot go on.", "Tune anew.")
         for request, [run] in zip(requests, found, strict=True):
-            if request.trace and run.result["traces"]:
+            if request.trace and run.raw["traces"]:
                 self._surveys.setdefault(request.setup.choices, run)
         measured = [measurement(run, self.manifest.order) for [run] in found]
         self._longest = max(self._longest, *(m.seconds for m in measured))
@@ -123,7 +123,7 @@ class JobBench:
     def survey(self, tuner: Tuner) -> Run | None:
         """A run with the shapes of the best settings so far. None if there is no time for one."""
         best = tuner.best
-        if not (run := self.traced(best)) or not run.result["point"].get("survey"):
+        if not (run := self.traced(best)) or not run.raw["point"].get("survey"):
             if not tuner.affords(2 * tuner.cost(best)):
                 return None
             job = jobs.surveyed(self.job(best))
@@ -141,13 +141,13 @@ class JobBench:
 
 def analysis_of(run: Run | None) -> dict[str, Any]:
     try:
-        return stored_analysis(run.dir) if run and run.result["traces"] else {}
+        return stored_analysis(run.dir) if run and run.raw["traces"] else {}
     except InputError:
         return {}
 
 
 def measurement(run: Run, order: Order) -> Measurement:
-    result, metrics = run.result, run.result["metrics"]
+    result, metrics = run.raw, run.raw["metrics"]
     timed = [launch for launch in result["launches"] if launch["kind"] == "timed"]
     seconds, where = timed[-1]["seconds"] if timed else 0.0, str(run.dir)
     if result["status"] != "ok":

@@ -52,7 +52,7 @@ def link_runs(batch: Batch, jobs: list[Job]) -> None:
     (links := batch.folder / "runs").mkdir(exist_ok=True)
     for job in jobs:
         for run in (batch.run_folder(job, point) for point in job.points):
-            name = f"{run.name.removeprefix(f'{batch.id}-')}-{job.extra['tune']['role']}"
+            name = f"{run.name.removeprefix(f'{batch.id}-')}-{job.tune and job.tune['role']}"
             with suppress(OSError):  # it is there already, or the share has no links
                 (links / name).symlink_to(os.path.relpath(run, links))
 

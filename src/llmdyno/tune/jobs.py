@@ -9,8 +9,12 @@ from msgspec.structs import replace
 
 from llmdyno.plan.job import Job
 from llmdyno.plan.sweep_loads import serving_point
+from llmdyno.results.result import TuneStep
 from llmdyno.tune.order import Order
 from llmdyno.tune.space import Knob, Setup, apply
+from llmdyno.workloads import point_from_json
+from llmdyno.workloads.offline import OfflinePoint
+from llmdyno.workloads.serving import ServingPoint
 
 GLANCED_GOALS = ("throughput", "tpot", "e2el")  # a first wave says little of the others
 
@@ -55,7 +59,7 @@ def workload_point(order: Order, engine: str, dataset: dict[str, Any]) -> dict[s
 
 
 def with_point(job: Job, **fields: Any) -> Job:
-    return replace(job, points=(job.points[0] | fields,))
+    return replace(job, points=(replace(job.points[0], **fields),))
 
 
 def trial(job: Job, order: Order, floor: float | None, evaluate: bool) -> Job:
@@ -75,20 +79,21 @@ def surveyed(job: Job) -> Job:
 def shortened(job: Job) -> Job:
     """One wave of a few tokens, which meets the same shapes."""
     point = job.points[0]
-    if job.engine == "transformers":
-        return with_point(job, iterations=1, sampling=point["sampling"] | {"max_tokens": 4})
-    return with_point(job, requests=point["conc"], warmup=0, osl=4)
+    if isinstance(point, OfflinePoint):
+        return with_point(job, iterations=1, sampling=point.sampling | {"max_tokens": 4})
+    assert isinstance(point, ServingPoint)
+    return with_point(job, requests=point.conc, warmup=0, osl=4)
 
 
 def side_job(job: Job, task: str, points: list[dict[str, Any]], inputs: dict[str, str] | None = None) -> Job:
     """Work in the same image and on the same card that starts no engine."""
-    points = [point | {"workload": task} for point in points]
-    return replace(job, task=task, points=tuple(points), inputs=inputs or {}, tuned_files={}, stall_s=None)
+    typed = [point_from_json(point | {"workload": task}) for point in points]
+    return replace(job, task=task, points=tuple(typed), inputs=inputs or {}, tuned_files={}, stall_s=None)
 
 
 def tagged(job: Job, step: int, role: str, what: str, seconds: float, patience: float = math.inf) -> Job:
     """A step's jobs on one card have `seconds` between them, and each at most `patience`."""
-    tag = {"tune": {"step": step, "role": role, "setup": what}}
+    tag = TuneStep(step=step, role=role, setup=what)
     shared = None if job.gpu.pool else (f"{step} {job.gpu.name}", seconds)
     timeout = max(1.0, min(seconds, patience, job.timeout_s or seconds))
-    return replace(job, extra=job.extra | tag, timeout_s=timeout, shared_timeout=shared)
+    return replace(job, tune=tag, timeout_s=timeout, shared_timeout=shared)

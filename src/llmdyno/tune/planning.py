@@ -198,7 +198,7 @@ def _manifest(facts: Facts, lanes: list[Job], order: Order, options: LaunchOptio
     left_out |= {f"the phase {name}": why for name, why in barred.items() if why and name in order.phases}
     if not (phases := tuple(name for name in order.phases if not barred.get(name))):
         raise InputError(f"--phases: none can run here: {'; '.join(left_out.values())}.", "Add settings.")
-    cache_is_short = ((job.extra.get("estimate") or {}).get("concurrency") or order.conc) < order.conc
+    cache_is_short = ((job.estimate or {}).get("concurrency") or order.conc) < order.conc
     return Manifest(
         order=msgspec.structs.replace(order, phases=phases),
         lanes=lanes,
@@ -214,7 +214,7 @@ def _manifest(facts: Facts, lanes: list[Job], order: Order, options: LaunchOptio
 def _situation(facts: Facts, job: Job, order: Order, options: LaunchOptions) -> Situation:
     model, target = Fitter(replace(facts, warnings=[]), options).model(job.weights), target_of(job.gpu.arch)
     spec, on_gpu = model and model.spec, job.gpu.vendor != "cpu"
-    streams = (job.extra.get("estimate") or {}).get("concurrency")
+    streams = (job.estimate or {}).get("concurrency")
     needs = {
         "moe": bool(model and model.expert_use != 1),
         "mtp": bool(spec and any(spec.size(key, 0) for key in ("num_nextn_predict_layers", "mtp_num_hidden_layers"))),

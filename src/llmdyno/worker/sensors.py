@@ -48,7 +48,7 @@ class AmdSensors:
     """The amdgpu driver's files, in the card's PCI folder."""
 
     # Where Instinct cards keep their energy counter in `gpu_metrics`, by the table's version.
-    ENERGY_OFFSETS = {(1, 4): 24, (1, 5): 88, (1, 6): 16, (1, 7): 24, (1, 8): 24}  # noqa: RUF012
+    ENERGY_OFFSETS = {(1, 4): 24, (1, 5): 88, (1, 6): 16, (1, 7): 24, (1, 8): 24}
     JOULES_PER_COUNT = 2.0**-16
 
     def __init__(self, gpu: dict[str, Any]) -> None:

@@ -32,6 +32,9 @@ class Dataset:
         contents = ([message["content"] for message in prompt.get("messages", ())] for prompt in self.prompts)
         return max(sum("image_url" in part for c in found if isinstance(c, list) for part in c) for found in contents)
 
+    def endpoint_for(self, asked: str | None) -> str:
+        return self.options({"endpoint": asked})["endpoint"]
+
     def options(self, options: dict[str, Any]) -> dict[str, Any]:
         endpoint = options.get("endpoint") or self.endpoint
         if endpoint != "chat" and self.pictures:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from llmdyno.metrics import describe, format_figure, headline
+from llmdyno.analysis.untyped import headline
+from llmdyno.metrics import describe, format_figure
 from llmdyno.report.markup import code_block, escape, titled_table
 
 

@@ -36,7 +36,7 @@ class Rerun:
 
 
 def plan_rerun(run: Run, workspace: Path) -> Rerun:
-    result, rerun = run.result, Rerun()
+    result, rerun = run.raw, Rerun()
     setup, point, job = result.get("setup") or {}, result.get("point") or {}, _planned_job(run)
     env = {name: value for name, value in (setup.get("env") or {}).items() if name != "DEVICE_NAME"}
     if secrets := [name for name, value in env.items() if MASK in str(value)]:
@@ -96,8 +96,8 @@ def _yaml(**document: Any) -> str:
 
 def _planned_job(run: Run) -> Job | None:
     with suppress(InputError, IndexError):
-        batch = Batch.open(run.dir.parents[2], str(run.result.get("batch")))
-        return next((job for job in batch.jobs if job.id == run.result.get("job")), None)
+        batch = Batch.open(run.dir.parents[2], str(run.raw.get("batch")))
+        return next((job for job in batch.jobs if job.id == run.raw.get("job")), None)
     return None
 
 
@@ -135,7 +135,7 @@ def _prompts(rerun: Rerun, job: Job | None, point: dict[str, Any]) -> dict[str, 
         rerun.files[f"images/{kind}/{name}"] = source
         return {"type": "image", "name": name}
 
-    prompts = [[part(planned) for planned in prompt] for prompt in job.points[0]["prompts"]]
+    prompts = [[part(planned) for planned in prompt] for prompt in job.points[0].to_json()["prompts"]]
     plain = kind in ("text", "embedding")
     rerun.files[f"yaml/prompts/{kind}.yaml"] = _yaml(prompts=[p[0]["text"] for p in prompts] if plain else prompts)
     return {"type": kind}

@@ -8,7 +8,7 @@ from llmdyno.commands.clean.caches import Uses, folder_items, image_items
 from llmdyno.commands.clean.item import KINDS, Item, Rule
 from llmdyno.commands.clean.runs import baseline_runs, batches_to_spare, run_items, tidy
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, DynoError, Unreachable, notice
+from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, DynoError, Notice, Unreachable, notice
 from llmdyno.orchestrator.start import confirm
 from llmdyno.report.console import console, json_wanted, print_json, say, table, warn
 from llmdyno.results.baselines import Baselines
@@ -48,7 +48,7 @@ def clean(rule: Rule, enough: int | None, yes: bool, dry_run: bool) -> int:
     return EXIT_JOB_FAILED if agreed and len(removed) < len(doomed) else EXIT_OK
 
 
-def _survey(workspace: Workspace, runs: list[Run], rule: Rule, warnings: list[dict[str, str]]) -> list[Item]:
+def _survey(workspace: Workspace, runs: list[Run], rule: Rule, warnings: list[Notice]) -> list[Item]:
     baselines, spared = baseline_runs(Baselines(workspace)), batches_to_spare(workspace.logs, rule)
     uses = Uses.of(workspace.cache, rule, runs, baselines, spared)
     items = [*run_items(runs, rule, baselines, spared), *folder_items(workspace.cache, uses)]
@@ -68,7 +68,7 @@ def _until(enough: int | None, items: list[Item]) -> Iterator[Item]:
         yield item
 
 
-def _remove(item: Item, warnings: list[dict[str, str]]) -> bool:
+def _remove(item: Item, warnings: list[Notice]) -> bool:
     try:
         item.remove()
     except (OSError, DynoError, Unreachable) as error:

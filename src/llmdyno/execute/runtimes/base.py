@@ -10,13 +10,14 @@ from typing import Any
 from llmdyno.config.workspace import Workspace
 from llmdyno.doctor.check import FAIL, OK, Check
 from llmdyno.doctor.environment import check_job_variables
-from llmdyno.errors import DynoError
+from llmdyno.errors import DynoError, Notice
 from llmdyno.execute.sites.base import Site
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.inventory import Slot
 from llmdyno.plan.facts import Facts
-from llmdyno.plan.job import Job, Notice
+from llmdyno.plan.job import Job
 from llmdyno.worker import protocol
+from llmdyno.workloads.base import Point
 
 # JSON, journalled before the start. With it, any process can find the launch again.
 Handle = dict[str, Any]
@@ -30,7 +31,7 @@ class Launch:
     batch: str
     job: Job
     kind: str
-    points: tuple[dict[str, Any], ...]
+    points: tuple[Point, ...]
     image: Image
     trace: str | None = None
     library_logs: bool = False

@@ -119,7 +119,7 @@ def build_spec(launch: Launch, site: Site, view: View) -> protocol.Spec:
         engine=job.engine,
         settings=job.settings | ({"eager": True} if launch.trace == "eager" else {}),
         args=list(job.args),
-        points=list(launch.points),
+        points=[point.to_json() for point in launch.points],
         inputs=inputs,
         trace=launch.trace,
         gpus=gpus,

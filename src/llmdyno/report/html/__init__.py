@@ -9,6 +9,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from llmdyno.errors import Notice
 from llmdyno.files import write_atomically
 from llmdyno.report.html.payload import payload
 from llmdyno.results.store import Run
@@ -24,7 +25,7 @@ def _asset(name: str) -> str:
 def render_html(
     runs: Sequence[Run],
     title: str = "llmdyno report",
-    warnings: Sequence[Mapping[str, str]] = (),
+    warnings: Sequence[Notice] = (),
     verdicts: Sequence[Mapping[str, Any]] = (),
 ) -> str:
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
@@ -40,6 +41,6 @@ def render_html(
 
 def write_report(runs: Sequence[Run], path: Path, verdicts: Sequence[Mapping[str, Any]] = ()) -> None:
     """A batch's report. `verdicts` are those of a comparison or a gate."""
-    labels = {run.result.get("label") for run in runs}
+    labels = {run.raw.get("label") for run in runs}
     label = labels.pop() if len(labels) == 1 else None
     write_atomically(path, render_html(runs, label or "llmdyno report", verdicts=verdicts))

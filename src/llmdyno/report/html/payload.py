@@ -7,8 +7,10 @@ from typing import Any
 
 from llmdyno import __version__
 from llmdyno.analysis.statistics import mean_interval
+from llmdyno.analysis.untyped import launch_figures
 from llmdyno.analysis.workloads import load_text, work_text
-from llmdyno.metrics import describe, direction, launch_figures, number
+from llmdyno.errors import Notice
+from llmdyno.metrics import describe, direction, number
 from llmdyno.report import details
 from llmdyno.report.overview import Overview
 from llmdyno.results.pooling import pooled
@@ -51,7 +53,7 @@ class _Shared:
 
 
 def _row(run: Run, metric: str | None, shared: _Shared) -> dict[str, Any]:
-    result = run.result
+    result = run.raw
     point, setup = result.get("point", {}), dict(result.get("setup", {}))
     figures = {name: launch_figures(result, name) for name in result["metrics"] if name in (metric, *KEY_METRICS)}
     first: dict[str, Any] = next(iter(result.get("launches", [])), {})
@@ -80,7 +82,7 @@ def _row(run: Run, metric: str | None, shared: _Shared) -> dict[str, Any]:
 
 
 def _detail(run: Run) -> dict[str, Any]:
-    outputs = [output for output in run.result.get("outputs") or [] if "text" in output][:OUTPUTS]
+    outputs = [output for output in run.raw.get("outputs") or [] if "text" in output][:OUTPUTS]
     return {
         "telemetry": details.telemetry(run),
         "profile": details.profile(run),
@@ -88,16 +90,14 @@ def _detail(run: Run) -> dict[str, Any]:
     }
 
 
-def payload(
-    runs: Sequence[Run], warnings: Sequence[Mapping[str, str]], verdicts: Sequence[Mapping[str, Any]]
-) -> dict[str, Any]:
+def payload(runs: Sequence[Run], warnings: Sequence[Notice], verdicts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     runs = pooled(runs)
-    overview, shared = Overview([run.result for run in runs]), _Shared()
+    overview, shared = Overview([run.raw for run in runs]), _Shared()
     rows = [_row(run, metric, shared) for run, metric in zip(runs, overview.metrics, strict=True)]
     wanted = dict.fromkeys([*sorted(overview.current, reverse=True), *reversed(range(len(runs)))])
     for index in list(wanted)[:DETAILED_RUNS]:
         rows[index]["detail"] = _rounded(_detail(runs[index]))
-    names = {name for run in runs for name in run.result["metrics"]}
+    names = {name for run in runs for name in run.raw["metrics"]}
     return {
         "version": __version__,
         "runs": rows,

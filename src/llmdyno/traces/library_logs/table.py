@@ -8,6 +8,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from llmdyno.errors import Notice
 from llmdyno.traces.caveats import warning
 from llmdyno.traces.costs import decode_list
 from llmdyno.traces.library_logs.parsing import MAX_LINE, Call, Logged, is_call, parse_line
@@ -39,7 +40,7 @@ def _counted_lines(source: Source) -> Iterator[tuple[bytes, int]]:
     yield from lines.items()
 
 
-def _read(path: Path, warnings: list[dict[str, str]]) -> Iterator[Logged]:
+def _read(path: Path, warnings: list[Notice]) -> Iterator[Logged]:
     source, broken = Source(path), 0
     endings: set[str] = set()  # the last flags of whole lines
     for raw, repeats in _counted_lines(source):
@@ -124,10 +125,10 @@ def _describe(call: Call) -> tuple[Row, tuple[object, ...]]:
     return row, (batch, *sizes, row["dtype"])
 
 
-def library_rows(logs: list[tuple[str, Path]], tallies: Sequence[Tally]) -> tuple[list[Row], list[dict[str, str]]]:
+def library_rows(logs: list[tuple[str, Path]], tallies: Sequence[Tally]) -> tuple[list[Row], list[Notice]]:
     """Rows and warnings. Libraries stay apart: rocBLAS may hand a call to hipBLASLt, and both then log it."""
     problems: dict[object, _Problem] = {}
-    warnings: list[dict[str, str]] = []
+    warnings: list[Notice] = []
     for name, path in logs:
         for call, times, solution in _read(path, warnings):
             problem = problems.setdefault((call.library, call.verb, frozenset(call.flags)), _Problem(call))

@@ -69,7 +69,7 @@ def check_job(job: Job, files: list[tuple[str, Path]], cases: dict[str, Any], we
 
 
 def report_of(run: Run) -> dict[str, Any]:
-    return run.result.get("check") or {"error": (run.result["failure"] or {}).get("evidence", run.result["status"])}
+    return run.raw.get("check") or {"error": (run.raw["failure"] or {}).get("evidence", run.raw["status"])}
 
 
 def open_task(logs: Path, task: Path) -> tuple[Batch, Manifest, str, dict[str, Any]]:

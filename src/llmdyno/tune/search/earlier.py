@@ -38,7 +38,7 @@ def _best_run(logs: Path, job: Job, order: Order) -> Iterator[Mapping[str, Any]]
     """Of a sweep at this load. Its axes are named as the knobs are."""
     results = [
         result
-        for result in (run.result for run in scan_runs(logs / job.folder)[0])
+        for result in (run.raw for run in scan_runs(logs / job.folder)[0])
         if result.get("engine") == job.engine and "tune" not in result and number(result["metrics"].get(order.metric))
         if all(result.get("point", {}).get(name) == getattr(order, name) for name in ("conc", "isl", "osl"))
     ]

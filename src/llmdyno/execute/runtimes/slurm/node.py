@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from llmdyno.errors import notice
+from llmdyno.errors import Notice, notice
 from llmdyno.execute.prepare import error_text
 from llmdyno.execute.record import card_in_use
 from llmdyno.execute.runtimes.base import Ending
@@ -23,7 +23,6 @@ from llmdyno.execute.runtimes.slurm.request import Request
 from llmdyno.execute.runtimes.staging import describe_gpu
 from llmdyno.execute.sites.here import Here
 from llmdyno.hardware.discovery import discover
-from llmdyno.plan.job import Notice
 from llmdyno.worker import protocol
 from llmdyno.worker.context import KnownFailure
 

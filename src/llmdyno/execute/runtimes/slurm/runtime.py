@@ -12,7 +12,7 @@ from typing import Any
 
 import llmdyno
 from llmdyno.doctor.check import SKIP, Check
-from llmdyno.errors import HostError, InputError, Unreachable
+from llmdyno.errors import HostError, InputError, Notice, Unreachable
 from llmdyno.execute.runtimes.base import Ending, Handle, Image, Launch, Runtime, SlotRequest, cards_of
 from llmdyno.execute.runtimes.container_view import refuse_private
 from llmdyno.execute.runtimes.local import LocalRuntime, engine_python
@@ -27,7 +27,7 @@ from llmdyno.files import short_hash
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.inventory import Slot
 from llmdyno.plan.facts import Facts
-from llmdyno.plan.job import Job, Notice
+from llmdyno.plan.job import Job
 from llmdyno.units import format_duration
 
 # A checkout that was never installed is found by its path.

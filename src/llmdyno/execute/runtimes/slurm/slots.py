@@ -9,7 +9,7 @@ import msgspec
 from llmdyno.config.gpus import GpuEntry, load_gpus
 from llmdyno.config.models import split_arguments
 from llmdyno.config.yamlfile import find_yaml
-from llmdyno.errors import HostError, InputError, notice, suggest
+from llmdyno.errors import HostError, InputError, Notice, notice, suggest
 from llmdyno.execute.runtimes.base import SlotRequest
 from llmdyno.execute.runtimes.slurm import images
 from llmdyno.execute.runtimes.slurm.cluster import Node, Partition, clock_minutes, find_partition
@@ -18,7 +18,6 @@ from llmdyno.files import short_hash
 from llmdyno.hardware.cards import Card, card_by_name
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.inventory import Slot, distinct_folders
-from llmdyno.plan.job import Notice
 from llmdyno.units import parse_duration
 
 CONTAINERS = ("apptainer", "enroot", "docker", "none")

@@ -1,0 +1,259 @@
+"""A run's result, as `result.json` holds it. It alone says which of its launches count."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+
+import msgspec
+
+from llmdyno.errors import Failure, Notice
+from llmdyno.metrics import number
+from llmdyno.stored import Json, Stored
+from llmdyno.workloads import point_from_json, workload_of
+from llmdyno.workloads.base import Point, Workload
+
+FORMAT = 1
+Metrics = dict[str, int | float | None]  # what was not measured is None, and `unmeasured` says why
+
+if TYPE_CHECKING:
+    AnyPoint = Point
+else:
+    AnyPoint = Any  # a point's type depends on its workload, so msgspec cannot decode it by itself
+
+
+class TuneStep(TypedDict):
+    step: int
+    role: str
+    setup: str
+
+
+class Annotations(Stored, kw_only=True):
+    """What planning found out about a job. Its results carry it on."""
+
+    side: str | None = None  # A or B, in a comparison
+    series: str | None = None  # runs of one batch and series are launches of one set-up
+    notes: list[str] = []
+    settings_origin: dict[str, str] = {}  # of the settings that the user did not give
+    estimate: Json | None = None  # what `fit` expected
+    estimated_s: float | None = None
+    recipe: Json | None = None
+    choice: Json | None = None  # what `serve` chose, and why
+    roofs: Json | None = None  # the card's limits
+    tune: TuneStep | None = None
+
+
+class Launch(Stored, kw_only=True):
+    """One fresh engine process, as one point saw it."""
+
+    ALWAYS_WRITTEN: ClassVar = (
+        *("index", "kind", "dir", "startup", "beside", "seconds", "waited_s", "status", "exit_code", "failure"),
+        *("metrics", "unmeasured", "warnings", "window", "cache_files", "placement"),
+    )
+
+    index: int | None = None
+    kind: str = "timed"  # or profile, or serve
+    dir: str | None = None  # below the run's folder
+    startup: dict[str, float | None] | None = None  # seconds, by stage
+    beside: list[str] | None = None  # what ran on the machine's other cards meanwhile
+    seconds: float | None = None
+    waited_s: float | None = None
+    status: str = "ok"  # or failed, timeout, interrupted or void
+    exit_code: int | None = None
+    failure: Failure | None = None
+    metrics: Metrics = {}
+    unmeasured: dict[str, str] = {}
+    warnings: list[Notice] = []
+    window: dict[str, float | None] | None = None  # start, end and seconds, on a monotonic clock
+    cache_files: dict[str, int] | None = None  # in the compile cache: at the launch, and at the window's ends
+    placement: Json | None = None  # where a scheduler put it
+
+    @property
+    def is_timed(self) -> bool:
+        return self.kind == "timed"
+
+    def why_left_out(self, metric: str) -> str | None:
+        """Why this timed launch gives no figure for the metric. None if it gives one."""
+        if self.status != "ok":
+            return f"{self.status} ({self.failure['cause']})" if self.failure else self.status
+        figure = number(self.metrics.get(metric))
+        if figure is None:
+            return f"no {metric}"
+        if figure <= 0:
+            return f"{metric} of {figure:g}"
+        return None
+
+
+class Provenance(Stored, kw_only=True):
+    """How a run was made, so that it can be repeated. In JSON it is `setup`."""
+
+    ALWAYS_WRITTEN: ClassVar = (
+        *("runtime", "image", "image_digest", "image_id", "python", "revision", "random_weights", "env", "args"),
+        *("settings", "seed", "script", "mounts", "profile", "versions", "command"),
+    )
+
+    versions: dict[str, str | None] = {}
+    engine_flags: list[str] | None = None
+    dtype: str | None = None
+    chat_template: bool | None = None
+    runtime: str | None = None
+    image: str | None = None
+    image_digest: str | None = None
+    image_id: str | None = None
+    python: str | None = None
+    url: str | None = None  # of a server that was already running
+    revision: str | None = None
+    random_weights: bool | None = None
+    env: dict[str, str] = {}
+    args: list[str] = []
+    settings: Json = {}
+    seed: int | None = None
+    script: list[str] = []
+    mounts: list[str] = []
+    profile: str | None = None
+    command: str | None = None
+
+
+class CardFacts(Stored, kw_only=True):
+    ALWAYS_WRITTEN: ClassVar = (
+        *("name", "vendor", "device", "product", "code_name", "pci", "partition", "arch", "compute_units"),
+        *("memory_bytes", "integrated", "host", "cores", "folder", "uuid"),
+    )
+
+    name: str | None = None
+    vendor: str | None = None
+    device: str | None = None
+    product: str | None = None
+    code_name: str | None = None
+    pci: str | None = None
+    partition: int | None = None
+    arch: str | None = None
+    compute_units: int | None = None
+    memory_bytes: int | None = None
+    integrated: bool | None = None
+    host: str | None = None
+    cores: tuple[int, ...] = ()
+    folder: str | None = None
+    uuid: str | None = None
+
+
+class Hardware(Stored, kw_only=True):
+    ALWAYS_WRITTEN: ClassVar = ("gpus", "host", "kernel", "driver")
+
+    gpus: list[CardFacts] = []
+    host: str | None = None
+    kernel: str | None = None
+    driver: str | None = None
+
+
+class TraceFile(TypedDict):
+    path: str  # below the run's folder
+    kind: str  # timed, eager, rocprof or script
+
+
+class LibraryLog(TypedDict):
+    path: str
+    lines: int
+    note: str | None  # why it is empty
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Timed launches, for one metric: the figures of those that count, and why each of the others does not."""
+
+    figures: list[float] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+
+class Result(Annotations, kw_only=True):
+    ALWAYS_WRITTEN: ClassVar = (
+        *("format", "id", "batch", "job", "label", "created", "gpu", "model", "engine", "status", "failure", "point"),
+        *("metrics", "unmeasured", "warnings", "launches", "outputs", "traces", "library_logs", "setup", "hardware"),
+    )
+
+    format: int = FORMAT
+    id: str | None = None
+    batch: str | None = None
+    job: str | None = None
+    label: str | None = None
+    created: str | None = None
+    gpu: str = ""
+    model: str = ""
+    engine: str | None = None
+    status: str = "ok"  # or failed, timeout or interrupted
+    failure: Failure | None = None
+    point: AnyPoint = msgspec.field(default_factory=Point)
+    metrics: Metrics = {}  # medians over the launches that count
+    unmeasured: dict[str, str] = {}
+    warnings: list[Notice] = []
+    launches: list[Launch] = []
+    outputs: list[Json] = []
+    traces: list[TraceFile] = []
+    library_logs: dict[str, LibraryLog] = {}
+    setup: Provenance = msgspec.field(default_factory=Provenance)
+    hardware: Hardware = msgspec.field(default_factory=Hardware)
+    trials: list[Json] = []  # of a search for the highest load within limits
+    imported: str | None = None  # another tool's file, from which it was read
+    merged_from: dict[str, str | None] | None = None  # the id or the GPU's name that it had, where a merge changed one
+
+    def keep_unknown_keys(self, data: Mapping[str, Any]) -> None:
+        super().keep_unknown_keys(data)
+        if not isinstance(self.point, Point):
+            self.point = point_from_json(msgspec.convert(self.point, Json))
+        self.setup.keep_unknown_keys(data.get("setup", {}))
+        hardware = data.get("hardware", {})
+        self.hardware.keep_unknown_keys(hardware)
+        for card, stored in zip(self.hardware.gpus, hardware.get("gpus", ()), strict=True):
+            card.keep_unknown_keys(stored)
+        for launch, stored in zip(self.launches, data.get("launches", ()), strict=True):
+            launch.keep_unknown_keys(stored)
+            launch.warnings, launch.failure = stored.get("warnings", []), stored.get("failure")
+        # These are dicts, which msgspec has checked but copied with their declared keys alone.
+        self.warnings, self.failure = data.get("warnings", []), data.get("failure")
+        self.traces, self.library_logs = data.get("traces", []), data.get("library_logs", {})
+
+    @property
+    def workload(self) -> Workload[Any]:
+        return workload_of(self.point)
+
+    @property
+    def is_ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def gpu_count(self) -> int:
+        """An endpoint's GPUs are not known unless the user says, and then count as one."""
+        return len(self.hardware.gpus) or 1
+
+    @property
+    def card(self) -> CardFacts:
+        return self.hardware.gpus[0] if self.hardware.gpus else CardFacts()
+
+    def figure(self, metric: str) -> float | None:
+        return number(self.metrics.get(metric))
+
+    def headline(self) -> str | None:
+        """The metric by which it is judged, unless the user names another."""
+        return self.workload.headline(self.metrics)
+
+    def has_warning(self, code: str) -> bool:
+        return any(warning["code"] == code for warning in self.warnings)
+
+    def timed_launches(self) -> list[Launch]:
+        """A result that lists none, but ended well, stands for one launch."""
+        timed = [launch for launch in self.launches if launch.is_timed]
+        if not timed and self.is_ok:
+            return [Launch(metrics=self.metrics, unmeasured=self.unmeasured)]
+        return timed
+
+    def tally(self, metric: str) -> Tally:
+        tally = Tally()
+        for launch in self.timed_launches():
+            if reason := launch.why_left_out(metric):
+                tally.left_out.append(reason)
+            else:
+                tally.figures.append(launch.metrics[metric] or 0)
+        return tally
+
+    def figures(self, metric: str) -> list[float]:
+        """One for each launch that counts."""
+        return self.tally(metric).figures

@@ -1,0 +1,64 @@
+"""What the work flags say of one point. Every command builds its points from this."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class WorkOptions:
+    """A field has its flag's name, and is None where the flag was not given."""
+
+    type: str | None = None
+    smoke: bool | None = None
+    seed: int | None = None
+
+    isl: int | None = None
+    osl: int | None = None
+    prompts: str | None = None
+    allow_eos: bool | None = None
+    duration: float | None = None
+
+    # Offline
+    batch_size: int | None = None
+    iterations: int | None = None
+
+    # A server's load
+    conc: int | None = None
+    rate: float | None = None
+    burstiness: float | None = None
+    requests: int | None = None
+    requests_per_stream: int | None = None
+    warmup: int | None = None
+    endpoint: str | None = None
+    length_ratio: float | None = None
+    prefix_len: int | None = None
+    prefixes: int | None = None
+    pictures: int | None = None
+    picture_size: tuple[int, int] | None = None
+    reuse_cache: bool | None = None
+    extra_body: dict[str, Any] | None = None
+    goodput: dict[str, float] | None = None
+    slo: dict[str, float] | None = None
+    slo_share: float | None = None
+    percentiles: list[float] | None = None
+    request_timeout: float | None = None
+
+    # A user's script
+    runner: str | None = None
+    script: str | None = None
+    builtin: bool | None = None
+
+    # These have no flag.
+    conc_range: tuple[int, ...] | None = None  # where a search for `slo` looks
+    warmup_per_stream: int | None = None
+    prompts_beside: Path | None = None  # the folder of the sweep file that names the prompts
+    pictures_folder: Path | None = None
+    script_arguments: tuple[str, ...] | None = None  # given whole, in place of the usual ones
+
+    @property
+    def asks_for_server(self) -> bool:
+        return bool(self.conc or self.rate or self.slo)
+
+    def given(self) -> list[str]:
+        return [field.name for field in fields(self) if getattr(self, field.name) is not None]

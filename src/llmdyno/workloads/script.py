@@ -1,0 +1,142 @@
+"""A user's own script as a workload."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from llmdyno.config.models import ModelEntry
+from llmdyno.config.workspace import DEFAULTS, Workspace
+from llmdyno.errors import InputError, suggest
+from llmdyno.metrics import direction
+from llmdyno.text import read_text
+from llmdyno.worker.protocol import BUILTIN_RUNNERS
+from llmdyno.workloads.base import Point, Prepared, Workload, is_measured
+from llmdyno.workloads.offline import window_of
+from llmdyno.workloads.options import WorkOptions
+
+if TYPE_CHECKING:
+    from llmdyno.workloads.subject import Subject
+
+ENTRY = "run_model.py"  # the usual entry under scripts/container/, which hands over to a runner
+# Keys of the job's inputs. A word of the script's command line that is one of them stands for that file.
+SCRIPT, PROMPTS, PICTURES, MODEL, REQUIREMENTS = "<script>", "<prompts>", "<pictures>", "<model>", "<requirements>"
+_NOT_A_SCRIPTS_OWN = re.compile(r"script_s|startup_s|duration|joules_.*|.*_[jw]")
+
+
+class ScriptPoint(Point, kw_only=True):
+    """Its length defines the work too: only the script knows what its figures would be over another."""
+
+    ALWAYS_WRITTEN: ClassVar = (*Point.ALWAYS_WRITTEN, "duration_s", "iterations")
+
+    duration_s: float | None = None
+    iterations: int | None = None
+
+
+class Script(Workload[ScriptPoint]):
+    name = task = "script"
+    point_type = ScriptPoint
+    flags = frozenset(("duration", "iterations", "prompts", "runner", "script", "builtin"))
+    headlines = ("output_throughput", "total_token_throughput", "request_throughput", "read_bandwidth")
+    columns = (
+        *("output_throughput", "input_throughput", "request_throughput", "median_ttft_ms", "median_tpot_ms"),
+        *("joules_per_output_token", "startup_s", "script_s"),
+    )
+    shows_own_metrics = True
+    profiling = "during"
+
+    def prepare(self, options: WorkOptions, subject: "Subject") -> Prepared:
+        duration_s, iterations = window_of(options)
+        point = ScriptPoint(id=self.name, workload=self.name, duration_s=duration_s, iterations=iterations)
+        files = _files(options, subject)
+        return Prepared(
+            point,
+            inputs={name: str(path) for name, path in files.items()},
+            duration_s=duration_s,
+            script=(SCRIPT, *_arguments(options, subject.model, point, has_model_folder=MODEL in files)),
+            takes_arguments=True,
+        )
+
+    def headline(self, metrics: Mapping[str, object]) -> str | None:
+        if rate := super().headline(metrics):
+            return rate
+        # A time that the script reports tells more than its whole life, most of which may be imports.
+        for name, value in metrics.items():
+            if is_measured(value) and direction(name) is False and not _NOT_A_SCRIPTS_OWN.fullmatch(name):
+                return name
+        return None
+
+
+def find_script(workspace: Workspace, model: ModelEntry, options: WorkOptions) -> Path | None:
+    """The file that the model runs, or None if it runs a built-in workload."""
+    runner = _find_runner(workspace, model, options)
+    if options.script in (None, ENTRY):
+        return runner
+    return _find(workspace, "", options.script or "", "--script")
+
+
+def _find_runner(workspace: Workspace, model: ModelEntry, options: WorkOptions) -> Path | None:
+    name = options.runner or model.script
+    if name is None or model.disabled:
+        return None
+    if options.runner and "/" in name and os.path.isfile(os.path.expanduser(name)):
+        return Path(name).expanduser().resolve()  # typed as a path, such as ./kernel.py
+    if name not in BUILTIN_RUNNERS:
+        return _find(workspace, "runners", name, model.where)
+    own = workspace.root / "scripts" / "container" / "runners" / name
+    return own if own.is_file() and not options.builtin else None
+
+
+def _find(workspace: Workspace, folder: str, name: str, where: str) -> Path:
+    places = [root / "scripts" / "container" / folder for root in (workspace.root, DEFAULTS)]
+    if os.path.isabs(name) or ".." in Path(name).parts:
+        raise InputError(f"{where}: the script '{name}' lies outside {places[0]}.", "Move it there, and name it alone.")
+    for place in places:
+        if os.path.isfile(place / name):
+            return place / name
+    known = [file.name for place in places for file in place.glob("*.py")]
+    if folder:
+        known += BUILTIN_RUNNERS
+    raise InputError(f"{where}: there is no script '{name}' in {places[0]}.", suggest(name, known))
+
+
+def _files(options: WorkOptions, subject: "Subject") -> dict[str, Path]:
+    from llmdyno.workloads.offline_prompts import prompts_path
+
+    workspace, kind = subject.workspace, subject.model.type or "text"
+    prompts = prompts_path(workspace, options)
+    if prompts and not prompts.exists():
+        raise InputError(f"The prompts {prompts} do not exist.", "Check the path.")
+    pictures = [options.pictures_folder, workspace.root / "images" / kind, DEFAULTS / "images" / kind]
+    files = {
+        SCRIPT: find_script(workspace, subject.model, options),
+        PROMPTS: prompts or workspace.yaml_file(f"prompts/{kind}") or workspace.yaml_file("prompts/text"),
+        PICTURES: next((folder for folder in pictures if folder and folder.is_dir()), DEFAULTS / "images"),
+    }
+    weights = subject.weights
+    # By its name, a script would load the main branch.
+    if weights and weights.path and (not weights.hub_dir or subject.revision):
+        files[MODEL] = Path(weights.path)
+    requirements = workspace.root / "scripts" / "container" / "requirements.txt"
+    if requirements.is_file() and _names_a_package(read_text(requirements)):
+        files[REQUIREMENTS] = requirements
+    return {name: path for name, path in files.items() if path}
+
+
+def _names_a_package(requirements: str) -> bool:
+    return any(line.partition("#")[0].strip() for line in requirements.splitlines())
+
+
+def _arguments(options: WorkOptions, model: ModelEntry, point: ScriptPoint, has_model_folder: bool) -> list[str]:
+    if options.script_arguments is not None:
+        return list(options.script_arguments)
+    words = ["--model", MODEL if has_model_folder else model.name]
+    words += ["--prompts-path", PROMPTS, "--resources-path", PICTURES]
+    if options.script not in (None, ENTRY):
+        usual_runners = {workload: name for name, workload in BUILTIN_RUNNERS.items()}
+        kind = model.type or "text"
+        words += ["--script", options.runner or model.script or usual_runners.get(kind, kind)]
+    if point.iterations:
+        return [*words, "--iterations", str(point.iterations)]
+    return [*words, "--duration", f"{point.duration_s:.10g}"]
