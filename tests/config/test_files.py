@@ -46,10 +46,16 @@ def test_anchors_empty_entries_and_env_as_a_list(file):
     [
         (load_models, "models:\n- name: m\n  disable_on: [x]", r"f.yaml:3: unknown key 'disable_on'.*'disabled_on'"),
         (load_models, "modles: []", r"f.yaml:1: .*Did you mean 'models'"),
-        (load_models, "models:\n- name: m\n  type: txet", r"f.yaml:3: .*Did you mean 'text'"),
+        (
+            lambda path: load_models(path, ["text"]),
+            "models:\n- name: m\n  type: txet",
+            r"f.yaml:3: .*Did you mean 'text'",
+        ),
         (load_models, "models:\n- name: m\n  tp: 0", r"f.yaml:3: tp must be a whole number of at least 1"),
         (load_models, "models:\n- name: m\n  timeout: soon", r"f.yaml:3: timeout: 'soon' is not a duration"),
         (load_models, "models:\n- name: m\n  env: {A: [1]}", r"f.yaml:3: A must be text"),
+        pytest.param(load_models, f"models:\n- name: m\n  args: {'a' * 2**20}", "f.yaml:3: .*128 KiB", id="long"),
+        pytest.param(load_models, f"models:\n- name: m\n  args: [{'--abcd,' * 30_000}]", "3: .*128 KiB", id="many"),
         (load_gpus, "gpus:\n- name: g\n  device: cpu\n  disabeld: true", r"f.yaml:4: .*Did you mean 'disabled'"),
         (load_gpus, "gpus:\n- name: g\n  device: cpu\n  evn: {A: 1}", r"f.yaml:4: .*Did you mean 'env'"),
         (load_gpus, "gpus:\n- name: g\n  device: cpu\n  disabled: maybe", r"f.yaml:4: disabled must be true or false"),
@@ -81,6 +87,19 @@ def test_an_error_in_tokens_yaml_does_not_repeat_the_token(file, text):
         load_tokens(file(text))
 
     assert "f.yaml:" in str(caught.value) and "hf_abc123" not in str(caught.value)
+
+
+def test_the_types_are_those_that_the_caller_gives(file):
+    path = file("models:\n- {name: a, type: Toy_Load}\n- {name: b, type: mine, script: mine.py}")
+
+    assert [model.type for model in load_models(path, ["toy-load"])] == ["toy-load", "mine"]
+    assert [model.name for model in load_models(path)] == ["a", "b"]
+
+
+def test_a_runtimes_own_keys_are_settings(file):
+    settings = load_settings(file("runtime: Slurm\ntime_limit: 45m\ngres:"))
+
+    assert (settings.runtime, settings.runtime_options) == ("slurm", {"time_limit": "45m"})
 
 
 def test_env_for_a_model_that_is_not_listed_is_a_warning(file):

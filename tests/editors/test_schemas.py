@@ -10,11 +10,12 @@ from jsonschema import Draft7Validator
 
 from llmdyno.config import env, gpus, inferencex, models, profiles, prompts, settings, sweep_file
 from llmdyno.config.workspace import Workspace
-from llmdyno.config.yamlfile import Node, load_yaml
+from llmdyno.config.yamlfile import load_yaml
 from llmdyno.errors import InputError
 from llmdyno.hardware.cards import all_cards
 from llmdyno.hardware.targets import target_of
 from llmdyno.tune import space_file as tune_space
+from llmdyno.worker.engines import ENGINES
 from tests.support.batches import write
 from tests.support.cli import REPOSITORY
 
@@ -73,7 +74,7 @@ SAMPLES = {
     ),
     "tune": (
         "vllm: {a: {flag: --a, values: [1, 2], on: amd, needs: moe}, b: {choices: {c: {args: --c, env: {D: 1}}}}}",
-        [("moe", "more"), ("vllm", "vlm"), ("args", "arg")],
+        [("moe", "more"), ("vllm", "vlm"), ("args", "arg"), ("--a", "a")],
     ),
     "profile": ("{format: 1, model: m, engine: vllm, args: --a 1}", [("model: m, ", ""), ("format: 1", "format: 9")]),
     "cards": (
@@ -81,7 +82,7 @@ SAMPLES = {
         cards: [{name: C, arch: gfx1100, memory: 24, tflops: {bf16: 9}}]
         targets: {gfx1100: {formats: {fp8: {level: native}}, attention: {backends: [A]}}}
         """,
-        [("arch: gfx1100", "arch: navi"), ("bf16", "bf17"), ("native", "naive")],
+        [("arch: gfx1100", "arch: navi"), ("memory: 24, ", ""), ("bf16", "bf17"), ("native", "naive")],
     ),
     "perf-changelog": ("- {config-keys: [a*], description: [new image]}", [("config-keys", "keys")]),
 }
@@ -104,20 +105,29 @@ def complaints(name, text):
     return [error.message for error in Draft7Validator(schema(name)).iter_errors(yaml.load(text, EditorLoader))]
 
 
-def key_sets(part):
-    if isinstance(part, dict) and "properties" in part:
-        yield set(part["properties"])
-    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
-        yield from key_sets(inner)
+def generated():
+    return runpy.run_path(str(REPOSITORY / "schemas/generate.py"))["schemas"]()
 
 
 def test_the_files_are_what_the_generator_writes():
-    render = runpy.run_path(str(REPOSITORY / "schemas/generate.py"))["render"]
-
     assert {file.stem for file in REPOSITORY.glob("schemas/*.json")} == set(READERS)
-    for name in READERS:
-        Draft7Validator.check_schema(schema(name))
-        assert json.loads(render(name)) == schema(name), "run schemas/generate.py"
+    for name, written in generated().items():
+        Draft7Validator.check_schema(written)
+        assert written == schema(name), "run schemas/generate.py"
+
+
+def test_an_engine_that_is_added_to_the_table_is_taken_by_each_file_and_schema(workspace, monkeypatch):
+    monkeypatch.setitem(ENGINES, "toy", ENGINES["vllm"])
+    texts = {
+        "models": "models: [{name: m, engine: toy}]",
+        "settings": "engine: toy",
+        "profile": "{model: m, engine: toy}",
+        "tune": "toy: {a: {flag: --a, values: [1]}}",
+    }
+    for name, text in texts.items():
+        READERS[name](write(workspace / f"{name}.yaml", text))
+        assert Draft7Validator(generated()[name]).is_valid(yaml.safe_load(text))
+        assert complaints(name, text)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -129,20 +139,10 @@ def test_the_shipped_files_are_valid(name):
 
 
 @pytest.mark.parametrize("name", READERS)
-def test_a_schema_has_exactly_the_keys_that_its_reader_takes(name, workspace, monkeypatch):
-    # These two readers check their keys themselves.
-    taken = {"gpus": [set(gpus.KEYS)], "sweeps": [{key.replace("_", "-") for key in sweep_file._KEYS}]}.get(name, [])
-    mapping = Node.mapping
-
-    def watched(node, what, keys=None):
-        taken.extend([] if keys is None else [set(keys)])
-        return mapping(node, what, keys)
-
-    monkeypatch.setattr(Node, "mapping", watched)
+def test_what_the_reader_takes_an_editor_takes(name, workspace):
     READERS[name](write(workspace / f".config/{name}.yaml", SAMPLES[name][0]))
 
     assert complaints(name, textwrap.dedent(SAMPLES[name][0])) == []
-    assert [keys for keys in taken if keys not in list(key_sets(schema(name)))] == [], "add it to schemas/generate.py"
 
 
 @pytest.mark.parametrize(("name", "old", "new"), [(name, *change) for name in SAMPLES for change in SAMPLES[name][1]])

@@ -95,7 +95,7 @@ def test_a_profile_lies_above_the_workspace_and_below_the_flags(cards, tiny_mode
 @pytest.mark.parametrize(
     ("read", "text", "message"),
     [
-        (load_profile, "engine: vllm", "1: the profile names no model"),
+        (load_profile, "engine: vllm", "1: this profile has no 'model'"),
         (load_profile, "model: m\nengine: vllm\nfiles: {tunableop: gone.csv}", "3: there is no"),
         (load_profile, "format: 2", "up to format 1"),
         (read_candidate, "def kernel(:\n", "1: not valid Python"),

@@ -14,6 +14,7 @@ from llmdyno.files import safe_name, write_atomically
 from llmdyno.plan.sweep import SweepPoint, expand
 from llmdyno.plan.sweep_jobs import PromptFile
 from llmdyno.plan.sweep_selection import Filters, Selection, select
+from llmdyno.workloads import TYPES
 from llmdyno.workloads.datasets import Dataset, load_dataset
 
 
@@ -29,7 +30,7 @@ def gather_points(
     workspace: Workspace, request: SweepRequest
 ) -> tuple[list[SweepPoint], Selection, dict[str, PromptFile]]:
     selection = select(_entries(workspace, request), request.filters, request.flags)
-    listed = load_models(workspace.yaml_file("models"))
+    listed = load_models(workspace.yaml_file("models"), TYPES)
     embedders = {model.name.casefold() for model in listed if model.type == "embedding"}
     prompts = _Prompts(workspace, "prompts" in request.flags.options)
     sweeps = []

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from llmdyno.config.yamlfile import Node, load_yaml
+from llmdyno.config.kinds import SCALAR_SCHEMA, Custom, File, Key, ListOf, matching, or_empty
+from llmdyno.config.yamlfile import Node
 from llmdyno.errors import InputError
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
@@ -42,15 +43,42 @@ def read_env(node: Node, what: str) -> Env:
     return env
 
 
+def _read_tokens(node: Node, what: str) -> Env:
+    if isinstance(node.value, dict):
+        for token in node.value.values():
+            if token.anchored and token.is_null:
+                raise token.error("a value that starts with '&' is read as an anchor.")
+    return read_env(node, what)
+
+
+def _read_forwarded_name(node: Node, what: str) -> str:
+    if not isinstance(node.value, str) or not NAME.fullmatch(node.value.strip()):
+        hint = "List names alone: their values come from the host. Set a value under a model's or a GPU's 'env'."
+        raise node.error("this item of env_vars is not a variable's name.", hint)
+    return node.value.strip()
+
+
+NAME_SCHEMA = matching(NAME.pattern)
+ENV_SCHEMA = {
+    "anyOf": [
+        {"type": "object", "propertyNames": NAME_SCHEMA, "additionalProperties": or_empty(SCALAR_SCHEMA)},
+        {"type": "array", "items": {"type": ["string", "object"]}},
+    ]
+}
+ENV = Key("env", Custom(read_env, ENV_SCHEMA), "Environment variables. An empty one is unset.")
+TOKENS_FILE = File(
+    "file",
+    [Key("tokens", Custom(_read_tokens, ENV_SCHEMA), "Secrets, which reach every job as variables.")],
+)
+_FORWARDED_NAMES = ListOf(Custom(_read_forwarded_name, NAME_SCHEMA), single=True)
+ENV_VARS_FILE = File("file", [Key("env_vars", _FORWARDED_NAMES, "Host variables that reach a job.")])
+
+
 def load_tokens(path: Path | None) -> Env:
     if path is None:
         return {}
     try:
-        section = load_yaml(path).sections(("tokens",)).get("tokens")
-        for node in section.value.values() if section and isinstance(section.value, dict) else ():
-            if node.anchored and node.is_null:
-                raise node.error("a value that starts with '&' is read as an anchor.")
-        tokens = read_env(section, "tokens") if section else {}
+        tokens: Env = TOKENS_FILE.load(path).get("tokens", {})
     except InputError as error:
         if not (where := re.match(rf"{re.escape(str(path))}:\d+", error.message)):
             raise
@@ -62,13 +90,6 @@ def load_tokens(path: Path | None) -> Env:
 
 
 def load_forwarded_names(path: Path | None) -> list[str]:
-    section = load_yaml(path).sections(("env_vars",)).get("env_vars") if path else None
-    names = []
-    for item in section.sequence("env_vars", single=True) if section else []:
-        if item.is_null:
-            continue
-        if not isinstance(item.value, str) or not NAME.fullmatch(item.value.strip()):
-            hint = "List names alone: their values come from the host. Set a value under a model's or a GPU's 'env'."
-            raise item.error("this item of env_vars is not a variable's name.", hint)
-        names.append(item.value.strip())
-    return names
+    if path is None:
+        return []
+    return ENV_VARS_FILE.load(path).get("env_vars", [])

@@ -5,13 +5,28 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llmdyno.config.env import Env, read_env
-from llmdyno.config.yamlfile import Node, load_yaml
+from llmdyno.config.env import ENV, ENV_SCHEMA, Env, read_env
+from llmdyno.config.kinds import (
+    Custom,
+    Fields,
+    File,
+    Key,
+    ListOf,
+    Record,
+    Switch,
+    Text,
+    Whole,
+    is_not,
+    matching,
+    or_empty,
+)
+from llmdyno.config.models import IMAGE
+from llmdyno.config.yamlfile import Node
 from llmdyno.errors import Notice, nearest, notice, suggest
 
-KEYS = ("name", "device", "env", "disabled", "pci", "partition", "image", "host")
 DEVICE = re.compile(r"cpu|/dev/\S.*|(GPU|MIG)-[0-9a-fA-F-]+|(nvidia|cuda):\d+")
 _PCI = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
+_HOST = re.compile(r"ssh://(\w[\w.-]*@)?(\w[\w.-]*|\[[0-9a-f:]+\])(:\d+)?/?")
 
 
 @dataclass(frozen=True)
@@ -41,51 +56,79 @@ def normal_device(text: str) -> str | None:
     return device if DEVICE.fullmatch(device) else None
 
 
+def _read_device(node: Node, what: str) -> str:
+    device = normal_device(node.text(what))
+    if device is None:
+        raise is_not(node, "a device", "Write a render node such as /dev/dri/renderD128, an NVIDIA UUID, or cpu.")
+    return device
+
+
+def _read_pci(node: Node, what: str) -> str:
+    address = normal_pci(node.text(what))
+    if address is None:
+        raise is_not(node, "a PCI address", "Write a form such as 0000:03:00.0.")
+    return address
+
+
+def _read_host(node: Node, what: str) -> str:
+    host = node.text(what).strip()
+    if host and not _HOST.fullmatch(host):  # the message does not quote it, as it may hold a password
+        raise node.error("this host is not an SSH address.", "Write ssh://[user@]name[:port], with no password.")
+    return host.rstrip("/")
+
+
+_GPU = Record(
+    "GPU",
+    [
+        Key(
+            "name",
+            Text(),
+            "Names the card in --gpu, in results and under .logs/.",
+            required="Give it one, or write the file with 'llmdyno init'.",
+        ),
+        Key(
+            "device",
+            Custom(_read_device, matching(rf"{DEVICE.pattern}|renderD\d+|CPU")),
+            "A render node, an NVIDIA UUID, or cpu.",
+            required="'llmdyno gpus' lists the devices.",
+        ),
+        Key("pci", Custom(_read_pci), "Its PCI address, which finds it again when render nodes move."),
+        Key("partition", Whole(0), "Which compute partition of an Instinct card."),
+        IMAGE,
+        Key("host", Custom(_read_host, matching(_HOST.pattern)), "Its machine, as ssh://[user@]name[:port]."),
+        Key("disabled", Switch(), "Run nothing on it."),
+        ENV,
+    ],
+    any_of=("device", "pci"),
+    others={"description": "Variables for this model on this card."} | or_empty(ENV_SCHEMA),
+)
+GPUS_FILE = File("file", [Key("gpus", ListOf(_GPU), "The cards to run on.")])
+
+
 def load_gpus(path: Path, models: Collection[str] = ()) -> tuple[list[GpuEntry], list[Notice]]:
     """The entries, and warnings. `models` are the names that may stand as keys."""
-    section = load_yaml(path).sections(("gpus",)).get("gpus")
     warnings: list[Notice] = []
-    items = section.sequence("gpus") if section else []
-    return [_entry(item, models, warnings) for item in items if not item.is_null], warnings
+    entries = [_entry(fields, models, warnings) for fields in GPUS_FILE.load(path).get("gpus", [])]
+    return entries, warnings
 
 
-def _entry(item: Node, models: Collection[str], warnings: list[Notice]) -> GpuEntry:
-    entries = item.mapping("a GPU")
-    model_env = {
-        key.casefold(): _model_env(key, node, models, warnings) for key, node in entries.items() if key not in KEYS
-    }
-    own = {key: node for key, node in entries.items() if key in KEYS and not node.is_null}
-    if "name" not in own or not own["name"].text("name").strip():
-        raise item.error("this GPU has no 'name'.", "Give it one, or write the file with 'llmdyno init'.")
-    if "device" not in own and "pci" not in own:
-        raise item.error("this GPU has no 'device'.", "'llmdyno gpus' lists the devices.")
-    device = pci = None
-    if "device" in own and not (device := normal_device(own["device"].text("device"))):
-        hint = "Write a render node such as /dev/dri/renderD128, an NVIDIA UUID, or cpu."
-        raise own["device"].error(f"'{own['device'].value}' is not a device.", hint)
-    if "pci" in own and not (pci := normal_pci(own["pci"].text("pci"))):
-        raise own["pci"].error(f"'{own['pci'].value}' is not a PCI address.", "Write a form such as 0000:03:00.0.")
-    host = own["host"].text("host").strip() if "host" in own else None
-    if host and not re.fullmatch(r"ssh://(\w[\w.-]*@)?(\w[\w.-]*|\[[0-9a-f:]+\])(:\d+)?/?", host):
-        raise own["host"].error("this host is not an SSH address.", "Write ssh://[user@]name[:port], with no password.")
-    return GpuEntry(
-        name=own["name"].text("name").replace("\xa0", " ").strip(),
-        device=device,
-        pci=pci,
-        partition=own["partition"].integer("partition") if "partition" in own else None,
-        image=own["image"].text("image").strip() if "image" in own else None,
-        host=host and host.rstrip("/"),
-        disabled="disabled" in own and own["disabled"].boolean("disabled"),
-        env=read_env(own["env"], "env") if "env" in own else {},
-        model_env=model_env,
-        where=item.where,
-    )
+def _entry(fields: Fields, models: Collection[str], warnings: list[Notice]) -> GpuEntry:
+    model_env = {}
+    for key, node in fields.node.mapping("a GPU").items():
+        if key not in _GPU.keys:
+            model_env[key.casefold()] = _model_env(key, node, models, warnings)
+    values = fields.given()
+    values["name"] = values["name"].replace("\xa0", " ")
+    if not values["name"]:
+        raise fields.missing("name")
+    return GpuEntry(**values, model_env=model_env, where=fields.node.where)
 
 
 def _model_env(key: str, node: Node, models: Collection[str], warnings: list[Notice]) -> Env:
     if key.casefold() not in {name.casefold() for name in models}:
-        if "/" not in key and (not isinstance(node.value, dict) or nearest(key, KEYS) or nearest(key, models, 0.8)):
-            raise node.key_error(f"unknown key '{key}' in a GPU.", suggest(key, [*KEYS, *models]))
+        is_mistyped = not isinstance(node.value, dict) or nearest(key, _GPU.keys) or nearest(key, models, 0.8)
+        if "/" not in key and is_mistyped:
+            raise node.key_error(f"unknown key '{key}' in a GPU.", suggest(key, [*_GPU.keys, *models]))
         # It may be a model that is only ever named on the command line.
         message = f"{node.source}:{node.key_line}: '{key}' is not in the model list, so its env is unused."
         warnings.append(notice("unknown-model", f"{message} {suggest(key, models)}".strip()))

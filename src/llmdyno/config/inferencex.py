@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno.config import sweep_values as values
+from llmdyno.config.kinds import Custom, Key, ListOf, Record, Text
 from llmdyno.config.sweep_file import Entry, Sweep, from_node
 from llmdyno.config.yamlfile import Node, load_yaml
 from llmdyno.errors import InputError
@@ -105,16 +106,26 @@ def _concurrencies(point: Node, keys: dict[str, Node]) -> list[int]:
     return values.doubling(start, end)
 
 
+_TEXTS = ListOf(Text(), single=True)
+_CHANGE = Record(
+    "change",
+    [
+        Key("config-keys", _TEXTS, "The sweeps to run again, as keys or globs.", required="Add it."),
+        Key("description", _TEXTS, "What changed."),
+        Key("pr-link", Custom(lambda node, what: str(node.plain())), "The pull request."),
+    ],
+    others={},  # the format is InferenceX's, and grows
+)
+CHANGELOG_FILE = ListOf(_CHANGE)
+
+
 def changed_keys(path: Path, last: int | None = None, pull: int | None = None) -> list[str]:
     """The key globs of one pull request's changes, or else of the `last` ones (one by default; 0 is all)."""
-    root = load_yaml(path)
-    changes = root.sequence("a changelog")
+    changes = CHANGELOG_FILE.read(load_yaml(path), "a changelog")
     if pull is not None:
-        links = [str(change.plain().get("pr-link")) if change.mapping("a change") else "" for change in changes]
-        changes = [c for c, link in zip(changes, links, strict=True) if link.strip("/ ").endswith(f"/{pull}")]
+        changes = [change for change in changes if change.get("pr-link", "").strip("/ ").endswith(f"/{pull}")]
     elif last != 0:
         changes = changes[-(last or 1) :]
     if not changes:
         raise InputError(f"{path} holds no change{f' of pull request {pull}' if pull is not None else ''}.")
-    lists = (_required(change, "config-keys", "a change").sequence("config-keys", single=True) for change in changes)
-    return list(dict.fromkeys(key.text("config-keys").strip() for keys in lists for key in keys))
+    return list(dict.fromkeys(key for change in changes for key in change["config-keys"]))

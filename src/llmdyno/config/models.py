@@ -1,20 +1,36 @@
 """`yaml/models.yaml`."""
 
 import shlex
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
-from llmdyno.config.env import Env, read_env
-from llmdyno.config.yamlfile import Node, load_yaml
+from llmdyno.config.env import ENV, Env
+from llmdyno.config.kinds import (
+    SCALAR_SCHEMA,
+    TEXT_SCHEMA,
+    Custom,
+    Fields,
+    File,
+    Key,
+    ListOf,
+    OneOf,
+    Record,
+    Switch,
+    Text,
+    Whole,
+    is_not,
+    one_or_more,
+)
+from llmdyno.config.yamlfile import Node
 from llmdyno.errors import InputError, suggest
 from llmdyno.units import parse_duration
 from llmdyno.worker.engines import ENGINES
-from llmdyno.worker.protocol import BUILTIN_RUNNERS, WORKLOADS
+from llmdyno.worker.protocol import BUILTIN_RUNNERS
 
-KEYS = (
-    *("name", "type", "script", "env", "disabled", "disabled_on", "engine"),
-    *("image", "revision", "tp", "timeout", "args", "gated", "random_weights"),
-)
+MAX_ARGUMENTS = 128 * 2**10  # characters. Linux passes no longer argument to a program
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,21 @@ class ModelEntry:
 
 def split_arguments(text: str, where: str) -> list[str]:
     """Words as a shell splits them, but with bare JSON such as {"a": 1} kept whole."""
+    _check_length(len(text), where)
+    try:
+        return list(_split(text))
+    except ValueError as error:
+        raise InputError(f"{where}: the arguments cannot be split: {error}.", "Close every quote.") from None
+
+
+def _check_length(characters: int, where: str) -> None:
+    if characters > MAX_ARGUMENTS:
+        message = f"{where}: the arguments are longer than the limit of {MAX_ARGUMENTS // 2**10} KiB."
+        raise InputError(message, "Put a long value in a file, and give the engine its path.")
+
+
+@lru_cache(maxsize=64)  # an alias can repeat a long line for hundreds of models
+def _split(text: str) -> tuple[str, ...]:
     text = text.replace("\xa0", " ")  # pasted from a web page
     pieces, depth, start, quote = [], 0, 0, ""
     for index, character in enumerate(text):
@@ -52,62 +83,109 @@ def split_arguments(text: str, where: str) -> list[str]:
         elif character in "}]" and depth and not (depth := depth - 1):
             pieces.append(shlex.quote(text[start : index + 1]))
             start = index + 1
-    try:
-        return shlex.split("".join([*pieces, text[start:]]).replace("\\\n", " ").replace(" \\ ", " "))
-    except ValueError as error:
-        raise InputError(f"{where}: the arguments cannot be split: {error}.", "Close every quote.") from None
+    return tuple(shlex.split("".join([*pieces, text[start:]]).replace("\\\n", " ").replace(" \\ ", " ")))
 
 
-def load_models(path: Path | None) -> list[ModelEntry]:
-    section = load_yaml(path).sections(("models",)).get("models") if path else None
-    models: list[ModelEntry] = []
-    counts: dict[str, int] = {}
-    for item in section.sequence("models") if section else []:
-        if not item.is_null:
-            models.append(_entry(item, counts))
-    return models
-
-
-def _entry(item: Node, counts: dict[str, int]) -> ModelEntry:
-    own = {"name": item} if isinstance(item.value, str) else item.mapping("a model", KEYS)
-    keys = ("name", "type", "script", "engine", "image", "revision", "timeout")
-    texts = {key: own[key].text(key).strip() for key in keys if key in own}
-    if not (name := texts.get("name")) or "\0" in name:
-        raise item.error("this model has no 'name'.", "Give a hub id such as Qwen/Qwen3-4B, or a folder.")
-    kind, script, engine = texts.get("type"), texts.get("script"), texts.get("engine", "").lower() or None
-    if kind and (usual := kind.lower().replace("_", "-")) in WORKLOADS:
-        kind = usual
-    elif kind and (script is None or script in BUILTIN_RUNNERS):
-        raise own["type"].error(f"'{kind}' is not a type of model.", suggest(kind, WORKLOADS))
-    if engine and engine not in ENGINES:
-        raise own["engine"].error(f"'{engine}' is not an engine.", suggest(engine, ENGINES))
-    switches = {key: own[key].boolean(key) for key in ("disabled", "gated", "random_weights") if key in own}
-    cards = own["disabled_on"].sequence("disabled_on", single=True) if "disabled_on" in own else []
-    counts[name] = counts.get(name, 0) + 1
-    return ModelEntry(
-        name=name,
-        type=kind or BUILTIN_RUNNERS.get(script or ""),
-        script=script,
-        env=read_env(own["env"], "env") if "env" in own else {},
-        disabled_on={
-            part.strip(): card.where for card in cards if not card.is_null for part in card.text("a card").split(",")
-        },
-        engine=engine,
-        image=texts.get("image"),
-        revision=texts.get("revision"),
-        tp=own["tp"].integer("tp", 1) if "tp" in own else 1,
-        timeout_s=parse_duration(texts["timeout"], f"{own['timeout'].where}: timeout") if "timeout" in own else None,
-        args=tuple(read_arguments(own["args"])) if "args" in own else (),
-        where=item.where,
-        ordinal=counts[name] - 1,
-        **switches,
-    )
-
-
-def read_arguments(node: Node) -> list[str]:
+def read_arguments(node: Node, what: str = "args") -> list[str]:
+    items = node.sequence(what, single=True)
+    _check_length(sum(len(item.value) for item in items), node.where)
     words = []
-    for item in node.sequence("args", single=True):
+    for item in items:
         text = item.text("an argument")
         # In a list, '--flag value' is two words, but a value keeps its spaces.
         words += split_arguments(text, item.where) if item is node or text.startswith("-") else [text]
     return words
+
+
+def _read_duration(node: Node, what: str) -> float:
+    return parse_duration(node.text(what).strip(), f"{node.where}: {what}")
+
+
+def _read_cards(node: Node, what: str) -> dict[str, str]:
+    cards = {}
+    for item in node.sequence(what, single=True):
+        if not item.is_null:
+            for name in item.text("a card").split(","):
+                cards[name.strip()] = item.where
+    return cards
+
+
+# Keys that other files have too.
+ARGUMENTS = Custom(read_arguments, one_or_more(SCALAR_SCHEMA))
+ARGS = Key("args", ARGUMENTS, "The engine's own flags, as a line or a list.")
+ENGINE = Key("engine", OneOf(ENGINES, "an engine"), "The inference engine.")
+IMAGE = Key("image", Text(), "A container image, in place of the pinned default.")
+REVISION = Key("revision", Text(), "The model's branch, tag or commit.")
+TP = Key("tp", Whole(1), "The number of equal cards to split the model over.")
+
+
+def models_file(types: Collection[str]) -> File:
+    """`types` are the names of the workloads that a model can have."""
+    model = Record(
+        "model",
+        [
+            Key(
+                "name",
+                Text(),
+                "A hub id, such as Qwen/Qwen3-4B, or a folder.",
+                required="Give a hub id such as Qwen/Qwen3-4B, or a folder.",
+            ),
+            Key(
+                "type",
+                Text(schema={"type": "string", "examples": list(types)}),
+                "The workload. With a script of your own, any name.",
+            ),
+            Key("script", Text(), "A script of your own, in scripts/container/runners/."),
+            ENV,
+            Key("disabled", Switch(), "Run it only when it is named."),
+            Key(
+                "disabled_on",
+                Custom(_read_cards, one_or_more(TEXT_SCHEMA)),
+                "Cards to leave out, by name, product, code name or target.",
+            ),
+            ENGINE,
+            IMAGE,
+            REVISION,
+            TP,
+            Key("timeout", Custom(_read_duration), "For the whole job, such as 30m."),
+            ARGS,
+            Key("gated", Switch(), "Skip it where there is no HF_TOKEN."),
+            Key("random_weights", Switch(), "Build it from its config alone, with no download."),
+        ],
+        shorthand="name",
+    )
+    return File("file", [Key("models", ListOf(model), "What to run.")])
+
+
+def load_models(path: Path | None, types: Collection[str] = ()) -> list[ModelEntry]:
+    """A caller that runs the models gives `types`. Without them, each `type` is left as it was typed."""
+    if path is None:
+        return []
+    models = []
+    seen: Counter[str] = Counter()
+    for fields in models_file(types).load(path).get("models", []):
+        fields.drop_if_blank("engine")
+        values = fields.given()
+        name = values["name"]
+        if not name or "\0" in name:
+            raise fields.missing("name")
+        values["type"] = _type(fields, types)
+        values["timeout_s"] = values.pop("timeout", None)
+        values["args"] = tuple(values.get("args", ()))
+        models.append(ModelEntry(**values, where=fields.node.where, ordinal=seen[name]))
+        seen[name] += 1
+    return models
+
+
+def _type(fields: Fields, types: Collection[str]) -> str | None:
+    typed = fields.get("type")
+    script = fields.get("script")
+    if not typed:
+        return BUILTIN_RUNNERS.get(script)
+    usual = typed.lower().replace("_", "-")
+    if usual in types:
+        return usual
+    has_own_script = script is not None and script not in BUILTIN_RUNNERS
+    if types and not has_own_script:
+        raise is_not(fields.nodes["type"], "a type of model", suggest(typed, types))
+    return typed

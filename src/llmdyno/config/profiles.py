@@ -7,19 +7,19 @@ from pathlib import Path
 
 import yaml
 
-from llmdyno.config.env import Env, read_env
-from llmdyno.config.models import read_arguments
+from llmdyno.config.env import ENV, Env
+from llmdyno.config.kinds import Custom, File, Key, MapOf, OneOf, Text, is_not
+from llmdyno.config.models import ARGS, ENGINE, IMAGE, REVISION, TP
 from llmdyno.config.runtimes import BARE_METAL
-from llmdyno.config.yamlfile import Node, load_yaml
+from llmdyno.config.settings import PYTHON
+from llmdyno.config.yamlfile import Node
 from llmdyno.errors import InputError, suggest
 from llmdyno.files import write_atomically
-from llmdyno.worker.engines import ENGINES
 
 FORMAT = 1
 FILE_NAME = "profile.yaml"
 GEMM_FILES = ("tunableop", "hipblaslt", "moe")
 KERNEL = "kernel-"  # and the operator's name
-_TEXTS = ("model", "engine", "gpu", "arch", "image", "python", "runtime", "mounts", "revision", "proof")
 
 
 @dataclass(frozen=True)
@@ -40,51 +40,73 @@ class TunedProfile:
     files: dict[str, str] = field(default_factory=dict)  # tuned GEMMs and kernels, by their role
 
 
+def _read_format(node: Node, what: str) -> int:
+    if node.integer(what) > FORMAT:
+        raise node.error(f"this llmdyno reads profiles up to format {FORMAT}.", "Upgrade llmdyno.")
+    return node.integer(what)
+
+
+def _read_role(node: Node, what: str) -> str:
+    role = node.text(what)
+    is_kernel = role.startswith(KERNEL) and role.removeprefix(KERNEL).isidentifier()
+    if role not in GEMM_FILES and not is_kernel:
+        raise is_not(node, "a kind of tuned file", suggest(role, [*GEMM_FILES, f"{KERNEL}rope"]))
+    return role
+
+
+def _read_tuned_file(node: Node, what: str) -> str:
+    path = Path(node.source).parent / os.path.expanduser(node.text(what))
+    if not os.path.exists(path):
+        raise node.error(f"there is no {path}.", "Copy a profile together with the folder 'files' beside it.")
+    return str(path.resolve())
+
+
+_WRITTEN_BY_TUNE = "'llmdyno tune' writes one as profile.yaml."
+PROFILE_FILE = File(
+    "profile",
+    [
+        Key("format", Custom(_read_format, {"type": "integer", "maximum": FORMAT}), "The file's version."),
+        Key("model", Text(), "A hub id, such as Qwen/Qwen3-4B, or a folder.", required=_WRITTEN_BY_TUNE),
+        ENGINE._replace(required=_WRITTEN_BY_TUNE),
+        Key("gpu", Text(), "The card that it was tuned on."),
+        Key("arch", Text(), "That card's target."),
+        IMAGE,
+        PYTHON,
+        Key(
+            "runtime",
+            OneOf([BARE_METAL], "a profile's runtime", f"It can only be {BARE_METAL}. Leave it out for a container."),
+            "Set if it was tuned on bare metal.",
+        ),
+        Key("mounts", Text(), "What was mounted while it was tuned. It gives a warning, and mounts nothing."),
+        REVISION,
+        Key("proof", Text(), "What was measured."),
+        TP,
+        ARGS,
+        ENV,
+        Key(
+            "files",
+            MapOf(Custom(_read_tuned_file), names=Custom(_read_role)),
+            "Tuned GEMMs and kernels, by their role.",
+        ),
+    ],
+)
+
+
 def load_profile(path: Path) -> TunedProfile:
-    root = load_yaml(path)
-    entries = root.sections(("format", *_TEXTS, "tp", "args", "env", "files"))
-    if "format" in entries and entries["format"].integer("format") > FORMAT:
-        raise entries["format"].error(f"this llmdyno reads profiles up to format {FORMAT}.", "Upgrade llmdyno.")
-    if lacking := [key for key in ("model", "engine") if key not in entries]:
-        raise root.error(f"the profile names no {lacking[0]}.", "'llmdyno tune' writes one as profile.yaml.")
-    texts = {key: entries[key].text(key).strip() for key in _TEXTS if key in entries}
-    texts["engine"] = texts["engine"].lower()
-    if texts["engine"] not in ENGINES:
-        raise entries["engine"].error(f"'{texts['engine']}' is not an engine.", suggest(texts["engine"], ENGINES))
-    if texts.get("runtime", BARE_METAL) != BARE_METAL:
-        raise entries["runtime"].error(f"'runtime' can only be {BARE_METAL}.", "Leave it out for a container.")
-    return TunedProfile(
-        **texts,
-        tp=entries["tp"].integer("tp", 1) if "tp" in entries else 1,
-        args=tuple(read_arguments(entries["args"])) if "args" in entries else (),
-        env=read_env(entries["env"], "env") if "env" in entries else {},
-        files=_files(entries["files"], path.parent) if "files" in entries else {},
-    )
-
-
-def _files(node: Node, folder: Path) -> dict[str, str]:
-    files = {}
-    for role, item in node.mapping("files").items():
-        if role not in GEMM_FILES and not (role.startswith(KERNEL) and role.removeprefix(KERNEL).isidentifier()):
-            raise item.key_error(
-                f"'{role}' is not a kind of tuned file.", suggest(role, [*GEMM_FILES, f"{KERNEL}rope"])
-            )
-        if not os.path.exists(path := folder / os.path.expanduser(item.text(role))):
-            raise item.error(f"there is no {path}.", "Copy a profile together with the folder 'files' beside it.")
-        files[role] = str(path.resolve())
-    return files
+    values = PROFILE_FILE.load(path).given()
+    values.pop("format", None)
+    values["args"] = tuple(values.get("args", ()))
+    return TunedProfile(**values)
 
 
 def write_profile(profile: TunedProfile, path: Path) -> None:
-    fields = {
+    values = vars(profile) | {
         "format": FORMAT,
-        **{key: getattr(profile, key) for key in _TEXTS},
-        "tp": profile.tp,
         "args": shlex.join(profile.args),
         "env": {name: value.text for name, value in profile.env.items()},
         "files": {role: os.path.relpath(file, path.parent) for role, file in profile.files.items()},
     }
-    kept = {key: value for key, value in fields.items() if value}
+    kept = {key: values[key] for key in PROFILE_FILE.keys if values[key]}
     write_atomically(path, yaml.safe_dump(kept, sort_keys=False, allow_unicode=True, width=2**16))
 
 

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from llmdyno.config.kinds import SCALAR_SCHEMA, Custom, Either, Fields, File, Key, ListOf, OneOf, Record, Text
 from llmdyno.config.workspace import DEFAULTS, Workspace
-from llmdyno.config.yamlfile import Node, load_yaml
+from llmdyno.config.yamlfile import Node
 from llmdyno.errors import InputError, suggest
 
 PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
@@ -21,17 +22,59 @@ class Picture:
 Prompt = list[str | Picture]
 
 
+def _read_text_prompt(node: Node, what: str) -> str:
+    text = node.text("a prompt")
+    if not text.strip():
+        raise node.error("this prompt is empty.", "Write its text, or remove it.")
+    return text
+
+
+_TEXT = Text(strip=False)
+_SHA256 = Key("sha256", Text(), "The checksum that a URL needs.")
+_PICTURE = Record("picture", [Key("url", Text(), "Where to fetch the picture."), _SHA256], shorthand="url")
+_URL = Key("url", _PICTURE, "Where to fetch the picture.")
+_PART_HINT = "Write {type: image, name: ...} or {type: text, text: ...}."
+_PART = Record(
+    "prompt's part",
+    [
+        Key("type", OneOf(("image", "text"), "a kind of part", _PART_HINT), "What this part is.", required=_PART_HINT),
+        Key("text", _TEXT, "Its text."),
+        Key("name", _PICTURE, "A file of images/<type>/, or a URL."),
+        _URL,
+        _SHA256,
+    ],
+)
+_PROMPT_WITH_PICTURE = Record(
+    "prompt",
+    [
+        Key("prompt", _TEXT, "Its text.", required="Give 'prompt' and 'image'."),
+        Key("image", _PICTURE, "A file of images/<type>/, or a URL."),
+        _URL,
+        _SHA256,
+    ],
+)
+_TEXT_PROMPT = Custom(_read_text_prompt, SCALAR_SCHEMA)
+_ANY_PROMPT = Either(if_text=_TEXT_PROMPT, if_map=_PROMPT_WITH_PICTURE, if_list=ListOf(_PART))
+_LIST_THEM = "List them under 'prompts:'."
+
+
+def prompts_file(text_only: bool = False) -> File:
+    prompts = ListOf(_TEXT_PROMPT if text_only else _ANY_PROMPT)
+    return File("file", [Key("prompts", prompts, "One iteration's batch.", required=_LIST_THEM)])
+
+
 def load_prompts(
     workspace: Workspace, workload: str, path: Path | None = None, pictures: Path | None = None
 ) -> list[Prompt]:
     path = path or workspace.yaml_file(f"prompts/{workload}")
     if path is None:
         raise InputError(f"There are no prompts for '{workload}'.", f"Write yaml/prompts/{workload}.yaml.")
-    root = load_yaml(path)
-    section = root.sections(("prompts",)).get("prompts")
-    items = [item for item in section.sequence("prompts") if not item.is_null] if section else []
+    fields = prompts_file(text_only=workload in ("text", "embedding")).load(path)
+    items = fields.get("prompts")
     if not items:
-        raise root.error("there are no prompts.", "List them under 'prompts:'.")
+        raise fields.node.error("there are no prompts.", _LIST_THEM)
+    if [] in items:
+        raise fields.nodes["prompts"].error("a prompt in this list has no parts.", _PART_HINT)
     reader = _Reader(workspace, workload, pictures)
     return [reader.prompt(item) for item in items]
 
@@ -42,39 +85,30 @@ class _Reader:
     workload: str
     pictures: Path | None
 
-    def prompt(self, item: Node) -> Prompt:
-        if self.workload in ("text", "embedding") or isinstance(item.value, str):
-            if not (text := item.text("a prompt")).strip():
-                raise item.error("this prompt is empty.", "Write its text, or remove it.")
-            return [text]
-        if item.value and isinstance(item.value, list):
-            return [self.part(part) for part in item.value]
-        own = item.mapping("a prompt", ("prompt", "image", "url", "sha256"))
-        if "prompt" not in own:
-            raise item.error("this prompt has no 'prompt'.", "Give 'prompt' and 'image'.")
-        return [self.picture(item, own.get("image") or own.get("url"), own), own["prompt"].text("prompt")]
+    def prompt(self, item: str | Fields | list[Fields]) -> Prompt:
+        if isinstance(item, str):
+            return [item]
+        if isinstance(item, list):
+            return [self.part(part) for part in item]
+        text = item["prompt"]
+        return [self.picture(item, "image" if "image" in item else "url"), text]
 
-    def part(self, item: Node) -> str | Picture:
-        own = item.mapping("a prompt's part", ("type", "text", "name", "url", "sha256"))
-        kind = own["type"].text("type").lower() if "type" in own else None
-        if kind == "image":
-            return self.picture(item, own.get("url") or own.get("name"), own)
-        if kind == "text" and "text" in own:
-            return own["text"].text("text")
-        hint = "Write {type: image, name: ...} or {type: text, text: ...}."
-        raise item.error("this part is neither a picture nor a text.", hint)
+    def part(self, part: Fields) -> str | Picture:
+        if part["type"] == "text":
+            return part["text"]
+        return self.picture(part, "url" if "url" in part else "name")
 
-    def picture(self, item: Node, node: Node | None, own: dict[str, Node]) -> Picture:
-        if node is not None and isinstance(node.value, dict):
-            own = node.mapping("a picture", ("url", "sha256"))
-            node = own.get("url")
-        if node is None:
-            raise item.error("this prompt names no picture.", f"Name a file of images/{self.workload}/, or a URL.")
-        name = node.text("a picture").strip()
+    def picture(self, holder: Fields, key: str) -> Picture:
+        source = holder.get(key)
+        if source is None or "url" not in source:
+            hint = f"Name a file of images/{self.workload}/, or a URL."
+            raise holder.node.error("this prompt names no picture.", hint)
+        name = source["url"]
+        node = source.nodes["url"]
         if not re.match(r"https?://", name):
             return Picture(self.find(name, node))
         url, _, checksum = name.partition("#sha256=")
-        checksum = (own["sha256"].text("sha256") if "sha256" in own else checksum).strip().lower()
+        checksum = (source.get("sha256") or holder.get("sha256") or checksum).strip().lower()
         if not re.fullmatch(r"[0-9a-f]{64}", checksum):
             raise node.error("a picture's URL needs its checksum.", "Add 'sha256:', as sha256sum prints it.")
         return Picture(self.workspace.cache / "pictures" / checksum, url, checksum)

@@ -1,15 +1,13 @@
 """`.config/settings.yaml`: this machine's defaults. Flags win over them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from llmdyno.config.runtimes import RUNTIMES
-from llmdyno.config.yamlfile import load_yaml
-from llmdyno.errors import suggest
-from llmdyno.worker.engines import ENGINES
+from llmdyno.config.kinds import File, Key, OneOf, Switch, Text
+from llmdyno.config.models import ENGINE, IMAGE
+from llmdyno.config.runtimes import RUNTIMES, option_keys
 
-_CHOICES = {"runtime": tuple(RUNTIMES), "engine": ENGINES}
+PYTHON = Key("python", Text(), "The engine's Python, on bare metal.")
 
 
 @dataclass(frozen=True)
@@ -25,22 +23,32 @@ class Settings:
     recipes_dir: str | None = None
     memory_limit: str | None = None
     run_as_root: bool = False
-    partition: str | None = None
-    gres: str | None = None
-    time_limit: str | None = None
-    container: str | None = None
-    sbatch_args: str | None = None
+    runtime_options: dict[str, str] = field(default_factory=dict)  # the runtimes' own keys, such as partition
+
+
+def settings_file() -> File:
+    keys = [
+        Key("runtime", OneOf(RUNTIMES, "a runtime"), "Where jobs run."),
+        ENGINE,
+        IMAGE,
+        PYTHON,
+        Key("cache_dir", Text(), "For compile caches, weights and running launches."),
+        Key("hf_cache_dir", Text(), "For weights alone."),
+        Key("log_dir", Text(), "For results."),
+        Key("baseline_dir", Text(), "For the regression gate's baselines."),
+        Key("recipes_dir", Text(), "A copy of vLLM's recipes."),
+        Key("memory_limit", Text(), "Host RAM for each job, such as 32g."),
+        Key("run_as_root", Switch(), "For an image that needs it."),
+    ]
+    for runtime in RUNTIMES.values():
+        for option in runtime.options:
+            keys.append(Key(option.key, Text(), f"As {runtime.title}'s {option.flag}: {option.help}"))
+    return File("file", keys)
 
 
 def load_settings(path: Path | None) -> Settings:
     if path is None:
         return Settings()
-    kinds = {field.name: field.type for field in fields(Settings)}
-    values: dict[str, Any] = {}
-    for key, node in load_yaml(path).sections(kinds).items():
-        values[key] = node.boolean(key) if kinds[key] is bool else node.text(key).strip()
-        if key in _CHOICES:
-            if (value := values[key].lower()) not in _CHOICES[key]:
-                raise node.error(f"'{values[key]}' is not a known {key}.", suggest(value, _CHOICES[key]))
-            values[key] = value
-    return Settings(**values)
+    values = settings_file().load(path).given()
+    runtime_options = {key: values.pop(key) for key in option_keys() if key in values}
+    return Settings(**values, runtime_options=runtime_options)

@@ -6,19 +6,14 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+from llmdyno.config.kinds import Fields
 from llmdyno.config.workspace import Workspace
-from llmdyno.config.yamlfile import Node, find_yaml, load_yaml
+from llmdyno.config.yamlfile import find_yaml
+from llmdyno.hardware.cards_file import CARDS_FILE
 from llmdyno.units import GIB
 
 DATA = Path(__file__).with_name("data")
-SECTIONS = ("cards", "targets", "sources")
 
-_KEYS = (
-    *("name", "arch", "code_name", "aliases", "pci", "compute_units"),
-    *("memory", "shared_memory", "bandwidth", "tflops", "source"),
-)
-_DATA_TYPES = ("fp32", "bf16", "fp16", "fp8", "int8", "fp4")
-_PCI = re.compile(r"(?:0x)?([0-9a-f]{4}):(?:0x)?([0-9a-f]{4})(?:/(?:0x)?([0-9a-f]{2}))?")
 _BRANDS = re.compile(r"^(?:amd|ati|nvidia|radeon|instinct|geforce|tesla|rtx|rx|ai|pro|tm)+|(?:graphics|gpu|oam|vf)+$")
 _MEMORY_TOLERANCE = 0.1  # firmware and error correction keep a part
 
@@ -104,52 +99,33 @@ def _key(name: str) -> str:
 
 @lru_cache(maxsize=4)
 def _load(path: Path, _changed: int = 0) -> tuple[Card, ...]:
-    sections = load_yaml(path).sections(SECTIONS)
-    sources = sections["sources"].mapping("sources") if "sources" in sections else {}
-    items = sections["cards"].sequence("cards") if "cards" in sections else []
-    return tuple(_card(item, {vendor: node.text("a source") for vendor, node in sources.items()}) for item in items)
+    file = CARDS_FILE.load(path)
+    sources = file.get("sources", {})
+    return tuple(_card(fields, sources) for fields in file.get("cards", []))
 
 
-def _card(item: Node, sources: dict[str, str]) -> Card:
-    entry = item.mapping("a card", _KEYS)
-    for required in ("name", "arch"):
-        if required not in entry:
-            raise item.error(f"this card has no '{required}'.", "A card needs a name, an arch and its memory.")
-    if ("memory" in entry) == ("shared_memory" in entry):
-        raise item.error("a card needs either 'memory' or 'shared_memory'.", "Give one of the two, in GiB.")
-    arch = entry["arch"].text("arch").strip().lower()
-    if not re.fullmatch(r"gfx[0-9a-f]{3,4}|sm_\d{2,3}", arch):
-        raise entry["arch"].error(f"'{arch}' is not a GPU target.", "Write a form such as gfx1100 or sm_90.")
-    vendor = "amd" if arch.startswith("gfx") else "nvidia"
-    tflops = entry["tflops"].mapping("tflops", _DATA_TYPES) if "tflops" in entry else {}
-    lists = {key: entry[key].sequence(key, single=True) if key in entry else [] for key in ("aliases", "pci")}
-    sizes = {key: int(_amount(entry[key], key, "Gi?B") * GIB) for key in ("memory", "shared_memory") if key in entry}
+def _card(fields: Fields, sources: dict[str, str]) -> Card:
+    values = fields.given()
+    if "memory" in values and "shared_memory" in values:
+        raise fields.node.error("a card needs either 'memory' or 'shared_memory'.", "Give one of the two, in GiB.")
+    vendor = "amd" if values["arch"].startswith("gfx") else "nvidia"
+    tflops = values["tflops"].given() if "tflops" in values else {}
     return Card(
-        name=entry["name"].text("name").strip(),
+        name=values["name"],
         vendor=vendor,
-        arch=arch,
-        code_name=entry["code_name"].text("code_name") if "code_name" in entry else "",
-        aliases=tuple(alias.text("an alias") for alias in lists["aliases"]),
-        compute_units=entry["compute_units"].integer("compute_units", 1) if "compute_units" in entry else None,
-        memory_bytes=sizes.get("memory"),
-        integrated="shared_memory" in entry,
-        bandwidth=_amount(entry["bandwidth"], "bandwidth", "GB/s") * 1e9 if "bandwidth" in entry else None,
-        flops={dtype: _amount(node, dtype, "TFLOPS") * 1e12 for dtype, node in tflops.items()},
-        pci=tuple(_pci_id(node) for node in lists["pci"]),
-        typical_ram_bytes=sizes.get("shared_memory"),
-        source=entry["source"].text("source") if "source" in entry else sources.get(vendor, item.where),
+        arch=values["arch"],
+        code_name=values.get("code_name", ""),
+        aliases=tuple(values.get("aliases", ())),
+        compute_units=values.get("compute_units"),
+        memory_bytes=_bytes(values.get("memory")),
+        integrated="shared_memory" in values,
+        bandwidth=values["bandwidth"] * 1e9 if "bandwidth" in values else None,
+        flops={dtype: amount * 1e12 for dtype, amount in tflops.items()},
+        pci=tuple(values.get("pci", ())),
+        typical_ram_bytes=_bytes(values.get("shared_memory")),
+        source=values.get("source", sources.get(vendor, fields.node.where)),
     )
 
 
-def _amount(node: Node, what: str, unit: str) -> float:
-    typed = re.fullmatch(rf"\s*(\d{{1,5}}(?:\.\d+)?)\s*(?:{unit})?\s*", node.text(what), re.IGNORECASE)
-    if not typed or not float(typed[1]):
-        wanted = unit.replace("i?", "i")
-        raise node.error(f"{what} must be a number of {wanted}, above 0 and under 100000.", f"It is '{node.value}'.")
-    return float(typed[1])
-
-
-def _pci_id(node: Node) -> tuple[int, int, int | None]:
-    if not (found := _PCI.fullmatch(node.text("a PCI id").strip().lower())):
-        raise node.error(f"'{node.value}' is not a PCI id.", "Write vendor:device or vendor:device/revision, in hex.")
-    return int(found[1], 16), int(found[2], 16), int(found[3], 16) if found[3] else None
+def _bytes(gib: float | None) -> int | None:
+    return None if gib is None else int(gib * GIB)

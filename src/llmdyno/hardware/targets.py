@@ -6,14 +6,13 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
+from llmdyno.config.kinds import Fields
 from llmdyno.config.workspace import Workspace
-from llmdyno.config.yamlfile import Node, find_yaml, load_yaml
+from llmdyno.config.yamlfile import find_yaml
 from llmdyno.errors import suggest
-from llmdyno.hardware.cards import DATA, SECTIONS
-
-UNSUPPORTED = "unsupported"
-_LEVELS = ("native", "emulated", UNSUPPORTED)
-_KEYS = ("like", "name", "recipe_hardware", "formats", "attention", "set", "avoid")
+from llmdyno.hardware.cards import DATA
+from llmdyno.hardware.cards_file import CARDS_FILE
+from llmdyno.hardware.cards_file import UNSUPPORTED as UNSUPPORTED
 
 
 @dataclass(frozen=True)
@@ -58,55 +57,45 @@ def _load(own: Path | None, _changed: int) -> dict[str, Target]:
     targets: dict[str, Target] = {}
     sources: dict[str, str] = {}
     for path in filter(None, (DATA / "targets.yaml", own)):
-        sections = load_yaml(path).sections(SECTIONS)
-        sources |= {key: node.text("a source") for key, node in _entries(sections, "sources").items()}
-        for arch, node in _entries(sections, "targets").items():
-            targets[arch] = _target(arch, node.mapping(f"the target {arch}", _KEYS), targets, sources)
+        file = CARDS_FILE.load(path)
+        sources |= file.get("sources", {})
+        for arch, fields in file.get("targets", {}).items():
+            targets[arch] = _target(arch, fields, targets, sources)
     return targets
 
 
-def _entries(entry: Mapping[str, Node], key: str) -> dict[str, Node]:
-    return entry[key].mapping(key) if key in entry else {}
-
-
-def _target(arch: str, entry: dict[str, Node], known: dict[str, Target], sources: dict[str, str]) -> Target:
-    like = entry["like"].text("like") if "like" in entry else arch
-    if "like" in entry and like not in known:
-        raise entry["like"].error(f"no earlier target is named '{like}'.", suggest(like, known))
+def _target(arch: str, fields: Fields, known: dict[str, Target], sources: dict[str, str]) -> Target:
+    like = fields.get("like", arch)
+    if "like" in fields and like not in known:
+        raise fields.nodes["like"].error(f"no earlier target is named '{like}'.", suggest(like, known))
     base = known.get(like) or Target(arch)
 
-    def facts(key: str, needed: str) -> dict[str, Fact]:
-        return {name: _fact(node, needed, sources) for name, node in _entries(entry, key).items()}
+    def facts(key: str) -> dict[str, Fact]:
+        return {name: _fact(fact, sources) for name, fact in fields.get(key, {}).items()}
 
     target = replace(
         base,
         arch=arch,
-        name=entry["name"].text("name") if "name" in entry else base.name,
-        recipe_hardware=entry["recipe_hardware"].text("a key") if "recipe_hardware" in entry else base.recipe_hardware,
-        formats={**base.formats, **facts("formats", "level")},
-        variables={**base.variables, **facts("set", "value")},
-        avoid={**base.avoid, **facts("avoid", "why")},
+        name=fields.get("name", base.name),
+        recipe_hardware=fields.get("recipe_hardware", base.recipe_hardware),
+        formats={**base.formats, **facts("formats")},
+        variables={**base.variables, **facts("set")},
+        avoid={**base.avoid, **facts("avoid")},
     )
-    if "attention" not in entry:
+    if "attention" not in fields:
         return target
-    attention = entry["attention"].mapping("attention", ("backends", "latent", "source"))
-    backends, latent = (
-        tuple(item.text("a backend") for item in attention[key].sequence(key, single=True)) if key in attention else ()
-        for key in ("backends", "latent")
+    attention = fields["attention"]
+    source = attention.get("source", attention.node.where)
+    return replace(
+        target,
+        backends=tuple(attention.get("backends", ())),
+        latent_backends=tuple(attention.get("latent", ())),
+        backends_source=sources.get(source, source),
     )
-    source = attention["source"].text("source") if "source" in attention else entry["attention"].where
-    return replace(target, backends=backends, latent_backends=latent, backends_source=sources.get(source, source))
 
 
-def _fact(node: Node, needed: str, sources: dict[str, str]) -> Fact:
-    entry = (
-        {needed: node} if isinstance(node.value, str) else node.mapping("a fact", ("level", "value", "why", "source"))
-    )
-    if needed not in entry:
-        raise node.error(f"this entry has no '{needed}'.", "Add it.")
-    texts = {key: value.text(key).lower() if key == "level" else value.text(key) for key, value in entry.items()}
-    if texts.get("level", "native") not in _LEVELS:
-        raise entry["level"].error(f"'{texts['level']}' is not a level of support.", suggest(texts["level"], _LEVELS))
-    source = texts.get("source", node.where)
-    why = texts.get("why", "" if "source" in texts else f"{node.where} says so")
-    return Fact(sources.get(source, source), why, texts.get("level", ""), texts.get("value"))
+def _fact(fields: Fields, sources: dict[str, str]) -> Fact:
+    values = fields.given()
+    source = values.get("source", fields.node.where)
+    why = values.get("why", "" if "source" in values else f"{fields.node.where} says so")
+    return Fact(sources.get(source, source), why, values.get("level", ""), values.get("value"))

@@ -27,6 +27,7 @@ from llmdyno.plan.job import Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.setup import place, weights_key
 from llmdyno.plan.tuned import tuned_models
+from llmdyno.workloads import TYPES
 
 HUB_LOOKUPS = 8
 
@@ -102,7 +103,7 @@ def gather_facts(names: list[str], options: LaunchOptions, gpus: list[GpuEntry] 
     if not options.dry_run:
         require_linux()
     workspace, machines = Workspace.find(), Machines()
-    listed = load_models(workspace.yaml_file("models"))
+    listed = load_models(workspace.yaml_file("models"), TYPES)
     models = tuned_models(choose_models(listed, names or ([options.tuned.model] if options.tuned else [])), options)
     known = {(model.name, model.ordinal): model for model in (*listed, *models)}
     runtime = options.runtime or workspace.settings.runtime

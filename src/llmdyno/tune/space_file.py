@@ -5,9 +5,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llmdyno.config.env import NAME, read_env
-from llmdyno.config.models import read_arguments
-from llmdyno.config.yamlfile import Node, load_yaml
+from llmdyno.config.env import ENV, NAME, NAME_SCHEMA
+from llmdyno.config.kinds import (
+    SCALAR_SCHEMA,
+    Custom,
+    Fields,
+    File,
+    Key,
+    Kind,
+    MapOf,
+    Matching,
+    OneOf,
+    Record,
+    Schema,
+    Switch,
+    Text,
+    one_or_more,
+)
+from llmdyno.config.models import ARGS, ARGUMENTS
+from llmdyno.config.yamlfile import Node
 from llmdyno.errors import suggest
 from llmdyno.worker.engines import ENGINES
 from llmdyno.worker.redaction import is_secret_name, spells_a_secret
@@ -19,8 +35,9 @@ FINDINGS = (
     *("launch-bound", "blocking-calls", "stalls", "kernel-gaps", "exposed-communication", "exposed-copies"),
     *("unfused-kernels", "heavy-kernel", "gemm-below-limit", "attention-below-limit", "more-cache"),
 )
+_KEEP_SECRETS = "Put it in tokens.yaml."
+_WHAT_A_KNOB_SETS = ({"flag", "values"}, {"env", "values"}, {"choices"})
 _DEVICE = re.compile(r"amd|nvidia|cpu|(gfx|sm).*|.*[*?].*", re.IGNORECASE)
-_KEYS = ("flag", "env", "values", "choices", "default", "on", "needs", "first-if", "disabled")
 
 
 @dataclass(frozen=True)
@@ -43,67 +60,116 @@ class KnobSpec:
     first_if: tuple[str, ...] = ()  # the findings of a trace that make it promising
 
 
+class _Words(Kind):
+    """A list, or unquoted words on one line."""
+
+    def __init__(self, word: Kind) -> None:
+        self.word = word
+
+    def read(self, node: Node, what: str) -> tuple[str, ...]:
+        items = node.sequence(what, single=True)
+        if isinstance(node.value, str) and not node.quoted:
+            words = node.value.replace(",", " ").split()
+            items = [Node(word, node.source, node.line, quoted=True) for word in words]
+        return tuple(self.word.read(item, what) for item in items)
+
+    def schema(self, shared: dict[str, Schema]) -> Schema:
+        return one_or_more(self.word.schema(shared))
+
+
+def _read_variable(node: Node, what: str) -> str:
+    name = node.text(what).strip()
+    if not NAME.fullmatch(name) or is_secret_name(name):
+        raise node.error("'env' must name one variable, and no secret.", "Its values go under 'values'.")
+    return name
+
+
+def _read_device(node: Node, what: str) -> str:
+    word = node.text(what).strip()
+    if not _DEVICE.fullmatch(word):
+        hint = "Write amd, nvidia, cpu or a form such as gfx942; 'llmdyno gpus' shows each card's."
+        raise node.error(f"'{word}' is no vendor or architecture.", hint)
+    return word
+
+
+_VALUES = _Words(Text(schema=SCALAR_SCHEMA))
+_CHOICE = Record("choice", [ARGS, Key("drop", ARGUMENTS, "Flags that it takes away."), ENV], named=True)
+_KNOB = Record(
+    "knob",
+    [
+        Key(
+            "flag",
+            Matching(r"--?[A-Za-z][\w.-]*", "one flag", "Write a form such as --max-num-seqs."),
+            "The engine's flag that it sets.",
+        ),
+        Key("env", Custom(_read_variable, NAME_SCHEMA), "The variable that it sets."),
+        Key("values", _VALUES, "What the flag or the variable may be."),
+        Key("choices", MapOf(_CHOICE, most=MAX_CHOICES), "Named sets of flags and variables."),
+        Key("default", _VALUES, "What the engine does unasked, which needs no trial."),
+        Key("on", _Words(Custom(_read_device)), "Vendors and targets, with wildcards."),
+        Key("needs", _Words(OneOf(NEEDS, "a need")), "What must hold for it to matter."),
+        Key("first-if", _Words(OneOf(FINDINGS, "a finding")), "The findings of a trace that make it promising."),
+        Key("disabled", Switch(), "Take a shipped knob out of the search."),
+    ],
+    named=True,
+)
+
+
+def space_file() -> File:
+    return File("file", [Key(name, MapOf(_KNOB, most=MAX_KNOBS), f"The knobs of {name}.") for name in ENGINES])
+
+
 def load_space(files: Iterable[Path], engine: str) -> list[KnobSpec]:
-    """A later file's knob replaces an earlier one of its name."""
+    """A later file's knob replaces an earlier one of its name. Other engines' knobs are only checked."""
     knobs: dict[str, KnobSpec | None] = {}
     for file in files:
-        for name, section in load_yaml(file).sections(ENGINES).items():
-            entries = section.mapping(f"the knobs of {name}")
-            if len(entries) > MAX_KNOBS:
-                raise section.error(f"{name} has more than the limit of {MAX_KNOBS} knobs.", "Leave some out.")
-            read = {key: _knob(key, node, knobs if name == engine else None) for key, node in entries.items()}
-            knobs |= read if name == engine else {}
+        for section, entries in space_file().load(file).given().items():
+            read = {name: _knob(name, fields) for name, fields in entries.items()}
+            if section != engine:
+                continue
+            for name, fields in entries.items():
+                only_disables = read[name] is None and len(fields.nodes) == 1
+                if only_disables and name not in knobs:
+                    raise fields.node.key_error(f"there is no knob '{name}' to disable.", suggest(name, knobs))
+            knobs |= read
     return [knob for knob in knobs.values() if knob]
 
 
-def _knob(name: str, node: Node, earlier: dict[str, KnobSpec | None] | None) -> KnobSpec | None:
-    entry = node.mapping(f"the knob {name}", _KEYS)
-    if "disabled" in entry and entry["disabled"].boolean("disabled"):
-        if earlier is not None and name not in earlier and len(entry) == 1:
-            raise node.key_error(f"there is no knob '{name}' to disable.", suggest(name, earlier))
+def _knob(name: str, fields: Fields) -> KnobSpec | None:
+    if fields.get("disabled"):
         return None
-    if len({"flag", "env", "choices"} & set(entry)) != 1 or ("values" in entry) == ("choices" in entry):
+    if set(fields.nodes) & {"flag", "env", "values", "choices"} not in _WHAT_A_KNOB_SETS:
         hint = "Give it 'flag' and 'values', or 'env' and 'values', or 'choices'."
-        raise node.key_error(f"the knob {name} does not say what it sets.", hint)
-
-    def words(key: str) -> tuple[str, ...]:
-        items = entry[key].sequence(key, single=True) if key in entry else []
-        if items and items[0] is entry[key] and not items[0].quoted:
-            return tuple(items[0].text(key).replace(",", " ").split())
-        return tuple(item.text(key).strip() for item in items)
-
-    flag, variable = (entry[key].text(key).strip() if key in entry else None for key in ("flag", "env"))
-    if flag is not None and not re.fullmatch(r"--?[A-Za-z][\w.-]*", flag):
-        raise entry["flag"].error(f"'{flag}' is not one flag.", "Write a form such as --max-num-seqs.")
-    if variable is not None and (not NAME.fullmatch(variable) or is_secret_name(variable)):
-        raise entry["env"].error("'env' must name one variable, and no secret.", "Its values go under 'values'.")
-    for key, what, known in (("needs", "need", NEEDS), ("first-if", "finding", FINDINGS)):
-        if unknown := [word for word in words(key) if word not in known]:
-            raise entry[key].error(f"'{unknown[0]}' is not a {what}.", suggest(unknown[0], known))
-    if unknown := [word for word in words("on") if not _DEVICE.fullmatch(word)]:
-        hint = "Write amd, nvidia, cpu or a form such as gfx942; 'llmdyno gpus' shows each card's."
-        raise entry["on"].error(f"'{unknown[0]}' is no vendor or architecture.", hint)
-    choices = entry["choices"].mapping("choices") if "choices" in entry else {}
-    values = words("values")
-    if any(spells_a_secret(f"{flag or ''} {value}") for value in values):
-        raise entry["values"].error("a value is a secret, and a profile would hold it.", "Put it in tokens.yaml.")
-    if not 0 < len(choices or values) <= MAX_CHOICES:
-        raise node.key_error(f"the knob {name} must have from 1 to {MAX_CHOICES} values.", "Correct its list.")
-    return KnobSpec(
-        *(name, flag, variable, values, {label: _choice(label, item) for label, item in choices.items()}),
-        *(next(iter(words("default")), None), words("on"), words("needs"), words("first-if")),
+        raise fields.node.key_error(f"the knob {name} does not say what it sets.", hint)
+    knob = KnobSpec(
+        name=name,
+        flag=fields.get("flag"),
+        variable=fields.get("env"),
+        values=fields.get("values", ()),
+        choices={label: _choice(label, choice) for label, choice in fields.get("choices", {}).items()},
+        default=next(iter(fields.get("default", ())), None),
+        on=fields.get("on", ()),
+        needs=fields.get("needs", ()),
+        first_if=fields.get("first-if", ()),
     )
+    if not 0 < len(knob.choices or knob.values) <= MAX_CHOICES:
+        raise fields.node.key_error(f"the knob {name} must have from 1 to {MAX_CHOICES} values.", "Correct its list.")
+    if any(spells_a_secret(f"{knob.flag or ''} {value}") for value in knob.values):
+        raise fields.nodes["values"].error("a value is a secret, and a profile would hold it.", _KEEP_SECRETS)
+    return knob
 
 
-def _choice(label: str, node: Node) -> Choice:
-    entry = node.mapping(f"the choice {label}", ("args", "drop", "env"))
-    env = read_env(entry["env"], "env") if "env" in entry else {}
-    if secret := next(filter(is_secret_name, env), None):
-        raise entry["env"].error(f"{secret} is a secret, and a profile would hold it.", "Put it in tokens.yaml.")
-    args, drop = (tuple(read_arguments(entry[key])) if key in entry else () for key in ("args", "drop"))
-    if drop and not drop[0].startswith("-"):
-        raise entry["drop"].error(f"'{drop[0]}' is not a flag.", f"Write --{drop[0]}.")
-    variables = {name: value.text or "" for name, value in env.items()}
-    if spells_a_secret(" ".join([*args, *variables.values()])):
-        raise node.key_error(f"the choice {label} holds a secret, and so would a profile.", "Put it in tokens.yaml.")
-    return Choice(args, drop, variables)
+def _choice(label: str, fields: Fields) -> Choice:
+    choice = Choice(
+        args=tuple(fields.get("args", ())),
+        drop=tuple(fields.get("drop", ())),
+        env={name: value.text or "" for name, value in fields.get("env", {}).items()},
+    )
+    for name in choice.env:
+        if is_secret_name(name):
+            raise fields.nodes["env"].error(f"{name} is a secret, and a profile would hold it.", _KEEP_SECRETS)
+    if choice.drop and not choice.drop[0].startswith("-"):
+        raise fields.nodes["drop"].error(f"'{choice.drop[0]}' is not a flag.", f"Write --{choice.drop[0]}.")
+    if spells_a_secret(" ".join([*choice.args, *choice.env.values()])):
+        raise fields.node.key_error(f"the choice {label} holds a secret, and so would a profile.", _KEEP_SECRETS)
+    return choice

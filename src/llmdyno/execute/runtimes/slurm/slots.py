@@ -39,12 +39,14 @@ def cluster_slots(wanted: SlotRequest) -> tuple[list[Slot], list[Notice]]:
     def chosen(name: str) -> tuple[Any, str]:
         if name in wanted.options:
             return wanted.options[name], "--" + name.replace("_", "-")
-        return getattr(workspace.settings, name), f"{name} in .config/settings.yaml"
+        return workspace.settings.runtime_options.get(name), f"{name} in .config/settings.yaml"
 
     wanted_type, least_gpus = read_gres(*chosen("gres"))
     limit, limit_origin = chosen("time_limit")
     minutes = read_minutes(limit, limit_origin) if limit else None
-    arguments = _sbatch_args(workspace.settings.sbatch_args, wanted.options.get("sbatch_args", []))
+    arguments = _sbatch_args(
+        workspace.settings.runtime_options.get("sbatch_args"), wanted.options.get("sbatch_args", [])
+    )
     container = _container(*chosen("container"), wanted)
     partition = find_partition(chosen("partition")[0])
     if minutes and partition.max_minutes and minutes > partition.max_minutes:
