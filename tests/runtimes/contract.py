@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.execute.batch import Batch, batch_ids
 from llmdyno.execute.runtimes import Runtimes
 from tests.support.batches import files_holding, in_background, list_models, logged, wait_for, write
@@ -18,7 +19,33 @@ def leftovers(workspace):
     return [handle for b in batches for handle in Runtimes(b.plan.folders).of(b.jobs[0]).leftovers(b.id)]
 
 
+def kind_of(flags, script):
+    [job] = llmdyno_json("run", "m", "--runner", script, *flags, "--dry-run")["jobs"]
+    return RUNTIMES[job["runtime"]]
+
+
 class RuntimeContract:
+    def test_doctor_finds_it_ready_and_checks_the_jobs_variables(self, flags, workspace, runner):
+        list_models(workspace, {"name": "m", "script": runner("pass"), "env": {"HIP_LAUNCH_BLOCKING": "1"}})
+        kind = kind_of(flags, "job.py")
+        own_flags = {option.flag: option.key for option in kind.options}
+        pairs = list(zip(flags[::2], flags[1::2], strict=True))
+        settings = {own_flags[flag]: value for flag, value in pairs if flag in own_flags}
+        write(workspace / ".config/settings.yaml", json.dumps(settings))
+
+        answer = llmdyno_json("doctor", *(word for pair in pairs if pair[0] not in own_flags for word in pair))
+
+        assert answer["ready"]
+        assert any("HIP_LAUNCH_BLOCKING" in check["detail"] for check in answer["checks"])
+
+    def test_a_shell_opens_or_is_refused_as_the_table_says(self, flags, runner):
+        command = ["shell", *flags, "--env", "OWN=mine", "--", "sh", "-c", "echo $OWN; exit 7"]
+
+        if kind_of(flags, runner("pass")).has_shell:
+            assert llmdyno(*command, input="", code=7).stdout.splitlines()[-1] == "mine"  # after a login's words
+        else:
+            assert "has no shell" in llmdyno(*command, code=2).stderr
+
     def test_jobs_end_with_their_results_or_their_causes(self, flags, workspace, runner):
         runner("GREETING = 'from a sibling'", "sibling.py")
         runner(

@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -222,6 +223,22 @@ def test_wait_bounds_the_time_in_the_queue(slurm, runner):
     assert slurm.jobs() == {}
 
 
+def test_wait_counts_from_the_submission_after_a_reattach_and_status_cancels_nothing(slurm, runner):
+    with in_background("run", "m", "--runner", runner("pass"), *BARE, "--sbatch-arg=--hold", "--wait", 8) as process:
+        wait_for(lambda: slurm.jobs("pending"))
+        process.kill()
+    time.sleep(8)
+    [state] = states()
+    assert "pending in Slurm" in state and slurm.jobs("pending")
+
+    with in_background("--json", "resume") as process:
+        output, _ = process.communicate(timeout=60)
+
+    [run] = json.loads(output)["runs"]
+    assert (run["failure"]["cause"], len(run["launches"])) == ("queue-wait", 1)
+    assert slurm.jobs() == {}
+
+
 @pytest.fixture
 def meddle(slurm, tmp_path, monkeypatch):
     """Put some lines of shell before one of Slurm's commands."""
@@ -242,6 +259,18 @@ def test_a_full_queue_and_a_silent_controller_are_waited_out(meddle, runner, tmp
 
     assert len(json.loads(done.stdout)["runs"][0]["launches"]) == 1
     assert (tmp_path / "submitted").read_text().count("\n") == 4
+
+
+def test_a_launch_that_a_full_queue_held_back_is_submitted_after_a_reattach(meddle, workspace, runner, tmp_path):
+    meddle("sbatch", f"[ -e {tmp_path}/room ] || {{ echo QOSMaxSubmitJobPerUserLimit >&2; exit 1; }}")
+    with in_background("run", "m", "--runner", runner("pass"), *BARE) as process:
+        wait_for(lambda: list(workspace.glob(".cache/slurm/*/deferred")))
+        process.kill()
+    (tmp_path / "room").touch()
+
+    [run] = llmdyno_json("resume")["runs"]
+
+    assert (run["status"], len(run["launches"])) == ("ok", 1)
 
 
 def test_a_submission_whose_answer_is_lost_runs_once_and_one_that_is_refused_later_fails(

@@ -1,4 +1,4 @@
-"""`gpus` and `init`."""
+"""`init`: write gpus.yaml, and copy the default files."""
 
 import json
 import re
@@ -10,70 +10,18 @@ from llmdyno.config.gpus import GpuEntry, load_gpus
 from llmdyno.config.models import load_models
 from llmdyno.config.workspace import DEFAULTS, Workspace
 from llmdyno.config.yamlfile import find_yaml, parse_yaml
-from llmdyno.errors import HostError, InputError, notice
+from llmdyno.errors import HostError, InputError
 from llmdyno.execute.sites.machines import Machines
 from llmdyno.files import regular_files, write_atomically
 from llmdyno.hardware.inventory import default_entries, find
-from llmdyno.orchestrator.facts import configured_slots
-from llmdyno.report.console import console, json_wanted, print_json, say, table, warn
+from llmdyno.report.console import say
 from llmdyno.text import read_text
-from llmdyno.units import format_gib
 
 _HEADER = """\
 # This machine's GPUs. Edit freely: 'llmdyno init' only ever adds cards that are not here.
 # An entry may also have `env`, `image`, `disabled`, and env under a model's name.
 gpus:
 """
-_LISTED = (
-    "name",
-    "device",
-    "pci",
-    "arch",
-    "compute_units",
-    "memory_bytes",
-    "integrated",
-    "vendor",
-    "code_name",
-    "partition",
-)
-
-
-def list_gpus() -> None:
-    workspace, machines = Workspace.find(), Machines()
-    try:
-        names = [model.name for model in load_models(workspace.yaml_file("models"))]
-        slots, warnings = configured_slots(workspace, machines, names)
-    except InputError as error:  # the list is what one needs to mend the file
-        slots, warnings = [], [notice("bad-config", str(error))]
-    warnings += [notice("device-missing", f"{slot.gpu.name}: {slot.missing}") for slot in slots if slot.missing]
-    used = {(slot.gpu.host, slot.gpu.key): slot for slot in reversed(slots)}
-    gpus = []
-    for host in dict.fromkeys([None, *machines]):
-        for gpu in machines[host].gpus:
-            slot = used.get((host, gpu.key))
-            own = (
-                {"index": slot.index, "configured_name": slot.gpu.name}
-                if slot
-                else dict.fromkeys(("index", "configured_name"))
-            )
-            state = {"host": host, "enabled": bool(slot and not slot.entry.disabled)}
-            gpus.append({name: getattr(gpu, name) for name in _LISTED} | own | state)
-    warn(warnings)
-    if json_wanted():
-        print_json({"gpus": gpus, "warnings": warnings})
-    elif gpus:
-        headers = ("#", "Name", "Device", "PCI", "Target", "CUs", "Memory", "State")
-        console().print(table(headers, map(_row, gpus), right=("#", "CUs", "Memory")))
-    else:
-        say("No GPU was found. 'llmdyno doctor' checks the driver, and '--gpu cpu' runs on the CPU.")
-
-
-def _row(gpu: dict[str, Any]) -> list[object]:
-    memory = gpu["memory_bytes"] and format_gib(gpu["memory_bytes"]) + (" shared" if gpu["integrated"] else "")
-    state = "enabled" if gpu["enabled"] else "not in gpus.yaml" if gpu["index"] is None else "disabled"
-    name = gpu["name"] if gpu["configured_name"] in (None, gpu["name"]) else f"{gpu['configured_name']} ({gpu['name']})"
-    device = gpu["device"] + (f" on {gpu['host']}" if gpu["host"] else "")
-    return [gpu["index"], name, device, gpu["pci"], gpu["arch"], gpu["compute_units"], memory, state]
 
 
 def _lines(entry: GpuEntry, indent: str) -> list[str]:

@@ -68,9 +68,10 @@ def shell(name: str | None, options: LaunchOptions, command: list[str], gpus: li
     errors = console(stderr=True)
     with errors.status("preparing") as line:
         image = runtime.prepare(job, line.update)
+    assert image is not None  # it fetches what is absent
     secrets = {name: facts.vault.values[key] for name, key in job.secrets.items()}
     batch = new_batch_id()
-    launch = Launch(f"{batch}-shell", batch, job, "shell", job.points, image or {}, secret_env=secrets)
+    launch = Launch(f"{batch}-shell", batch, job, "shell", job.points, image, secret_env=secrets)
     handle = runtime.handle(launch)
     errors.print(f"{job.gpu.name}, in {job.image or launch.image['python']}. What is written to the logs is not kept.")
     with ExitStack() as cleanup:

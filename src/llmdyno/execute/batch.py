@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import psutil
@@ -22,6 +22,9 @@ from llmdyno.plan.job import PLAN_FORMAT, Job, Plan
 from llmdyno.plan.upgrade import upgrade_job, upgrade_plan
 from llmdyno.results.store import RESULT, Run, new_batch_id, read_run
 from llmdyno.workloads.base import Point
+
+if TYPE_CHECKING:
+    from llmdyno.execute.runtimes.base import Image
 
 PLAN, JOURNAL, OWNER, SUMMARY, RESERVE = "plan.json", "journal.jsonl", "owner.json", "summary.json", ".reserve"
 STOP = "stop"  # asks an owner on another machine to stop
@@ -100,7 +103,7 @@ class Batch:
     def _replay(self) -> None:
         self.jobs = list(self.plan.jobs)
         self.history = {job.id: History() for job in self.jobs}
-        self.images: dict[str, dict[str, Any]] = {}
+        self.images: dict[str, Image] = {}
         self.notes: list[dict[str, Any]] = []
         self.concluded = self.plan.command not in OPEN_ENDED
         self._replayed_bytes = self._journal_bytes()

@@ -117,7 +117,7 @@ class JobRunner:
         record = blank_record(launch, failure)
         if not self.history.open:
             record["again"] = None  # downloads have had their retries
-        self._close(record, self.history.open and self.history.open["handle"])
+        self._close(record, self.history.open["handle"] if self.history.open else None)
 
     def _image(self) -> Image | None:
         ready = self.shared.preparer.ready[self.job.id]
@@ -228,6 +228,8 @@ class JobRunner:
                 follower.beside.add(f"{other.job.model} on {other.job.gpu.name}")
         shared.followers[self.job.id] = follower
         try:
+            if reattached and not shared.stops:
+                self.runtime.reattach(handle)
             unwatched = reattached and self._patiently(lambda: self.runtime.poll(handle)) is not None
             ending = follower.follow(reattached)
         finally:

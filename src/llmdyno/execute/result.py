@@ -1,6 +1,6 @@
 """Builds a run's result.json from its job's records."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +105,7 @@ def _launch(record: Record, name: str, counts: bool) -> dict[str, Any]:
 
 
 def _setup(batch: Batch, job: Job, records: list[Record]) -> dict[str, Any]:
-    image = batch.images.get(image_key(job), {})
+    image: Mapping[str, Any] = batch.images.get(image_key(job), {})
     telling = sorted(records, key=lambda record: (not record["points"], not record["setup"]))
     told = telling[0]["setup"] if telling else {}
     return {

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -91,10 +91,10 @@ def folder_items(cache: Path, uses: Uses) -> Iterator[Item]:
             yield Item("images", str(file), found.st_size, file.unlink, kept)
 
 
-def image_items(cache: Path, uses: Uses) -> Iterator[Item]:
-    """Raises Unreachable if there are some, and Docker does not answer."""
-    connection = DockerConnection()
-    for image_id, names in _pulled(cache).items():
+def image_items(cache: Path, uses: Uses, host: str | None, last_compiled: Callable[[str], float]) -> Iterator[Item]:
+    """Raises Unreachable if there are some, and Docker does not answer. `last_compiled` takes an image's key."""
+    connection = DockerConnection(host)
+    for image_id, names in _pulled(cache, host).items():
         try:
             with connection.api() as api:
                 image = api.inspect_image(image_id)
@@ -103,20 +103,23 @@ def image_items(cache: Path, uses: Uses) -> Iterator[Item]:
             continue
         ours = {_bare(name) for name in names}
         tags = image.get("RepoTags") or []
-        kept = uses.why_kept(_image_key(image_id), max(_tagged_at(image), _last_compiled(cache, image_id)))
+        kept = uses.why_kept(_image_key(image_id), max(_tagged_at(image), last_compiled(_image_key(image_id))))
         if any(_bare(tag) not in ours for tag in tags):
             kept = "you have tagged it"
         elif used:
             kept = "a container uses it"
         remove = partial(_remove_image, connection, tags or [image_id])
-        yield Item("images", ", ".join(sorted(names)), image.get("Size") or 0, remove, kept)
+        yield Item(
+            "images", ", ".join(sorted(names)) + (f" on {host}" if host else ""), image.get("Size") or 0, remove, kept
+        )
 
 
-def _pulled(cache: Path) -> dict[str, set[str]]:
+def _pulled(cache: Path, host: str | None) -> dict[str, set[str]]:
     images: dict[str, set[str]] = {}
     for line in (cache / PULLED).read_bytes().splitlines() if (cache / PULLED).is_file() else []:
         with suppress(ValueError, LookupError, TypeError):
-            if not (entry := json.loads(line))["host"]:
+            entry = json.loads(line)
+            if entry["host"] == host:
                 images.setdefault(entry["id"], set()).add(entry["name"])
     return images
 
@@ -132,8 +135,8 @@ def _tagged_at(image: dict[str, Any]) -> float:
     return 0
 
 
-def _last_compiled(cache: Path, image_id: str) -> float:
-    return max(map(_last_touched, (cache / "compile").glob(f"{_image_key(image_id)}-*")), default=0)
+def last_compiled_here(cache: Path, image_key: str) -> float:
+    return max(map(_last_touched, (cache / "compile").glob(f"{image_key}-*")), default=0)
 
 
 def _remove_image(connection: DockerConnection, names: list[str]) -> None:

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
-from llmdyno.commands.clean.caches import Uses, folder_items, image_items
+from llmdyno.commands.clean.caches import Uses, folder_items, image_items, last_compiled_here
+from llmdyno.commands.clean.hosts import host_items
 from llmdyno.commands.clean.item import KINDS, Item, Rule
 from llmdyno.commands.clean.runs import baseline_runs, batches_to_spare, run_items, tidy
 from llmdyno.config.workspace import Workspace
@@ -53,9 +55,10 @@ def _survey(workspace: Workspace, runs: list[Run], rule: Rule, warnings: list[No
     uses = Uses.of(workspace.cache, rule, runs, baselines, spared)
     items = [*run_items(runs, rule, baselines, spared), *folder_items(workspace.cache, uses)]
     try:
-        items += list(image_items(workspace.cache, uses))
+        items += list(image_items(workspace.cache, uses, None, partial(last_compiled_here, workspace.cache)))
     except (DynoError, Unreachable) as error:
         warnings.append(notice("images-not-listed", f"The images that were pulled are left out. {error}"))
+    items += host_items(workspace, uses, spared, warnings)
     return sorted(items, key=lambda item: KINDS.index(item.kind))
 
 
@@ -84,6 +87,8 @@ def _show(items: list[Item], doomed: list[Item]) -> None:
     rows = []
     for kind in KINDS:
         own = [item for item in items if item.kind == kind]
+        if kind == "copies" and not own:
+            continue  # only other hosts have any
         reasons = Counter(item.kept for item in own if item.kept)
         why = "; ".join(f"{count} {reason}" if len(reasons) > 1 else reason for reason, count in reasons.items())
         rows.append((kind, amount(own), amount([item for item in own if not item.kept]), why))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 # The order of removal: what is largest and least missed comes first, and what is slowest to get back last.
-KINDS = ("traces", "runs", "compile caches", "images", "weights")
+KINDS = ("traces", "runs", "compile caches", "copies", "images", "weights")
 DEFAULT_KEEP = 3
 DEFAULT_CACHE_AGE_S = 30 * 86400
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from llmdyno.config.workspace import Workspace
 from llmdyno.doctor.check import FAIL, OK, Check
@@ -19,10 +19,30 @@ from llmdyno.plan.job import Job
 from llmdyno.worker import protocol
 from llmdyno.workloads.base import Point
 
-# JSON, journalled before the start. With it, any process can find the launch again.
-Handle = dict[str, Any]
-# What `prepare` pinned: at least `id`, which also names the compile cache, and `digest`.
-Image = dict[str, Any]
+
+class _Handle(TypedDict):
+    id: str
+    folder: str
+
+
+class Handle(_Handle, total=False):
+    """JSON, journalled before the start. With it, any process finds the launch. A runtime may add keys."""
+
+    container: str  # where its name does not follow from the id
+    tunnel: tuple[str, int]  # this machine's address and port, for a server on another
+    ticket: str  # the folder through which a scheduler's job reports
+
+
+class _Image(TypedDict):
+    id: str  # it also names the compile cache
+    digest: str | None
+
+
+class Image(_Image, total=False):
+    """What `prepare` pinned."""
+
+    python: str  # on bare metal
+    file: str  # where the image is a file
 
 
 @dataclass(frozen=True)
@@ -41,11 +61,25 @@ class Launch:
     timeout_s: float | None = None
 
 
+class ExitRecord(TypedDict, total=False):
+    """A job can write to the file that holds it, so any key may be absent."""
+
+    code: int | None
+    ended: str | None  # why, if not by itself
+    start: float
+    end: float
+    seconds: float
+    error: str  # the supervisor's own
+    holder: dict[str, Any]  # of the lease that it waited for
+    library_logs_cut: bool
+    unrecorded: bool  # the supervisor left none, and this is the runtime's word
+
+
 @dataclass(frozen=True)
 class Ending:
     """The supervisor's exit record, or, where it left none, what the runtime can tell."""
 
-    record: dict[str, Any]
+    record: ExitRecord
     output: str = ""  # of the supervisor or the runtime, which is not in the log
     # Keys of the launch's record that a scheduler knows better: why it ended, and its `placement`.
     verdict: dict[str, Any] = field(default_factory=dict)
@@ -137,6 +171,10 @@ class Runtime(ABC):
     @abstractmethod
     def start(self, launch: Launch, handle: Handle) -> None: ...
 
+    def reattach(self, handle: Handle) -> None:
+        """Take charge of a launch that another process started. Those who only look at it do not call this."""
+        return
+
     @abstractmethod
     def vanished(self, handle: Handle) -> Ending | None:
         """How the launch ended if its supervisor is gone, else None."""
@@ -157,7 +195,7 @@ class Runtime(ABC):
             record = json.loads(self.read(handle, protocol.EXIT, 0))
         except (ValueError, RecursionError):
             return None
-        return Ending(record) if isinstance(record, dict) else None
+        return Ending(cast(ExitRecord, record)) if isinstance(record, dict) else None
 
     def poll(self, handle: Handle, thorough: bool = True) -> Ending | None:
         """None while it runs. Only a `thorough` look, which costs more, finds a launch that was killed."""

@@ -155,8 +155,10 @@ class DockerRuntime(Runtime):
         self.prepare(msgspec.structs.replace(job, image=digest), lambda _: None)
 
     def handle(self, launch: Launch) -> Handle:
-        tunnel = {"tunnel": list(launch.job.publish)} if self.site.host and launch.job.publish else {}
-        return super().handle(launch) | tunnel
+        handle = super().handle(launch)
+        if self.site.host and launch.job.publish:
+            handle["tunnel"] = launch.job.publish
+        return handle
 
     def start(self, launch: Launch, handle: Handle) -> None:
         self.create(launch, handle, ["supervise"])
@@ -353,5 +355,7 @@ class DockerRuntime(Runtime):
             containers = api.containers(all=True, filters={"label": f"{BATCH_LABEL}={batch}"})
         launches = [(found["Labels"][LAUNCH_LABEL], found["Id"]) for found in containers]
         folder = self.site.cache / "launches"
-        own = [{"id": launch, "folder": str(folder / launch), "container": name} for launch, name in launches]
+        own: list[Handle] = [
+            {"id": launch, "folder": str(folder / launch), "container": name} for launch, name in launches
+        ]
         return own + super().leftovers(batch)

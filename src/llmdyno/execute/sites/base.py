@@ -71,6 +71,12 @@ class Site(Protocol):
     def holders(self) -> dict[str, dict[str, Any]]:
         """Who holds a lease, by the GPU's key."""
 
+    def holders_now(self) -> dict[str, dict[str, Any]]:
+        """The same, but it waits for the answer, and raises Unreachable if there is none."""
+
+    def lease_pid(self, gpu: Gpu) -> int | None:
+        """The process that holds a card's lease, if the kernel tells."""
+
     def strangers(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
         """The processes on these cards that are not below `own_pid`, each as 'name (pid N)'."""
 

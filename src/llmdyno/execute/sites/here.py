@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
@@ -34,6 +35,12 @@ def lease_prefix(root: Path) -> str:
 
 def lease_files(folder: Path, root: Path, gpus: tuple[Gpu, ...]) -> list[Path]:
     return [folder / f"{lease_prefix(root)}{gpu.key}{LEASE_SUFFIX}" for gpu in gpus]
+
+
+def locking_pid(locks: str, inode: int) -> int | None:
+    """From the text of /proc/locks. Its device numbers are not always those of `stat`, so the inode must decide."""
+    pids = set(re.findall(rf"^\d+: FLOCK +\w+ +WRITE +([1-9]\d*) +\w+:\w+:{inode} ", locks, re.MULTILINE))
+    return int(pids.pop()) if len(pids) == 1 else None
 
 
 class Here:
@@ -145,6 +152,16 @@ class Here:
             for file in lease_folder().glob(f"{prefix}*{LEASE_SUFFIX}")
         }
         return {key: note for key, note in notes.items() if note is not None}
+
+    def holders_now(self) -> dict[str, dict[str, Any]]:
+        return self.holders()
+
+    def lease_pid(self, gpu: Gpu) -> int | None:
+        [file] = lease_files(lease_folder(), self.root, (gpu,))
+        try:
+            return locking_pid(Path("/proc/locks").read_text(), file.stat().st_ino)
+        except OSError:
+            return None
 
     def strangers(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
         found = []

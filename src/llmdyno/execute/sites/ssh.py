@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 from llmdyno.errors import HostError
 from llmdyno.execute.sites import ssh_copies, ssh_usage
 from llmdyno.execute.sites.base import User
-from llmdyno.execute.sites.here import READ_BYTES, lease_files
+from llmdyno.execute.sites.here import READ_BYTES, lease_files, locking_pid
 from llmdyno.execute.sites.ssh_link import link_to, quoted
 from llmdyno.files import regular_files
 from llmdyno.hardware.gpu import Gpu, under
@@ -137,6 +138,7 @@ class SshSite:
     @contextmanager
     def hold(self, gpus: tuple[Gpu, ...], note: dict[str, Any]) -> Iterator[dict[str, Any] | None]:
         """A session holds them, so they go when the link does."""
+        note = {**note, "since": time.time()}
         session = self.link.open(f"note={quoted(json.dumps(note))}{_HOLD}hold {quoted(*sorted(self.leases(gpus)))}")
         with closing(session):
             try:
@@ -187,6 +189,15 @@ class SshSite:
 
     def holders(self) -> dict[str, dict[str, Any]]:
         return self._watch.latest().holders
+
+    def holders_now(self) -> dict[str, dict[str, Any]]:
+        return ssh_usage.read_load(self.link).holders
+
+    def lease_pid(self, gpu: Gpu) -> int | None:
+        [file] = lease_files(self._layout.leases, self.root, (gpu,))
+        answer = self.link.run(f"stat -c %i {quoted(file)} && cat /proc/locks; true").decode(errors="replace")
+        inode, _, locks = answer.partition("\n")
+        return locking_pid(locks, int(inode)) if inode.isdigit() else None
 
     def strangers(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
         return ssh_usage.strangers(self.link, self.root, gpus, own_pid, thorough)

@@ -76,7 +76,7 @@ class LoadWatch:
         load = Load()
         try:
             with suppress(Unreachable, DynoError):
-                load = _read_load(snapshot.split_parts(self.link.run(_LOAD)))
+                load = read_load(self.link)
         finally:
             self._load, self._read_at = load, time.monotonic()
             self._asking.release()
@@ -89,7 +89,8 @@ def read_holder(text: str | bytes) -> dict[str, Any]:
     return {}
 
 
-def _read_load(parts: dict[str, str]) -> Load:
+def read_load(link: Link) -> Load:
+    parts = snapshot.split_parts(link.run(_LOAD))
     prefix, holders = lease_prefix(Path(parts.get("root", "/"))), {}
     for name in (name for name in parts if name.startswith(prefix) and name.endswith(LEASE_SUFFIX)):
         holders[name.removeprefix(prefix).removesuffix(LEASE_SUFFIX)] = read_holder(parts[name])

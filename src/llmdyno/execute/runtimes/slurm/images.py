@@ -77,7 +77,8 @@ def batch_build(docker: Runtime, launch: Launch) -> Image:
     name = launch.job.image
     pin = docker.folders["cache"] / "images" / f".{launch.batch}-{short_hash(name or '')}.pin"
     if not pin.is_symlink():
-        own = docker.prepare(launch.job, lambda _: None) or {}
+        own = docker.prepare(launch.job, lambda _: None)
+        assert own is not None  # it pulls what is absent
         pin.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             pin.symlink_to(f"{own['id']} {own['digest']}")  # whole or not at all, on NFS too

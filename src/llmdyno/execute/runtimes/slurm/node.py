@@ -103,9 +103,9 @@ class SlurmJob:
             folder = Path(self.handle["folder"], "out", protocol.SCRIPT_FILES)
             self.child = subprocess.Popen(command, env=env, cwd=folder, stdin=subprocess.DEVNULL)
             code = self.child.wait()
-        return (
-            Ending.unrecorded("killed", 128 - code) if code < 0 else Ending({"ended": code and "error", "code": code})
-        )
+        if code < 0:
+            return Ending.unrecorded("killed", 128 - code)
+        return Ending({"ended": "error" if code else None, "code": code})
 
     def _in_docker(self) -> Ending:
         docker = DockerRuntime(self.site, self.folders)

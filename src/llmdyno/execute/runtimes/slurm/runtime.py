@@ -37,6 +37,7 @@ from {__package__}.node import SlurmJob
 sys.exit(SlurmJob(sys.argv[2]).run())"""
 _QUEUE_FULL = re.compile(r"MaxSubmitJob|GrpSubmitJob|temporarily una")
 _PASSING = re.compile(rf"{_QUEUE_FULL.pattern}|Required node not available|nodes are busy")
+_SETTLED = (ticket.SUBMITTED, ticket.STOPPED, ticket.GAVE_UP, ticket.DONE)  # nothing is left to submit
 
 
 class LoginNode(Here):
@@ -59,7 +60,7 @@ class SlurmRuntime(Runtime):
         super().__init__(LoginNode(site.cache), folders)
         self.tickets = site.cache / "slurm"
         self.queue = client.Queue()
-        self._started: dict[str, tuple[Launch, float]] = {}  # by this process, and when
+        self._started: dict[str, tuple[Launch, float]] = {}  # those in this process's charge, and when
         self._deferred: dict[str, float] = {}  # when to submit again
         self._ended_at: dict[str, float] = {}
 
@@ -103,7 +104,7 @@ class SlurmRuntime(Runtime):
             python = engine_python(job, self.folders)
             return {"id": f"local-{short_hash(python)}", "digest": None, "python": python}
         if container == "docker":
-            return {"id": job.image, "digest": None}  # each node has its own images, and the job records which
+            return {"id": job.image or "", "digest": None}  # each node has its own images, and the job records which
         return images.image_file(container, job.image or "", self.folders, progress)
 
     def handle(self, launch: Launch) -> Handle:
@@ -114,9 +115,21 @@ class SlurmRuntime(Runtime):
         return {"id": launch_id, "folder": str(folder), "ticket": str(self.tickets / launch_id)}
 
     def start(self, launch: Launch, handle: Handle) -> None:
-        Ticket(handle["ticket"]).issue(Order(launch, handle, {name: str(at) for name, at in self.folders.items()}))
+        folders = {name: str(path) for name, path in self.folders.items()}
+        Ticket(handle["ticket"]).issue(Order(launch, handle, folders, issued_at=time.time()))
         self._started[launch.id] = launch, time.monotonic()
         self._submit(launch, Ticket(handle["ticket"]))
+
+    def reattach(self, handle: Handle) -> None:
+        """The time in the queue counts from the first submission, whoever made it."""
+        own = Ticket(handle["ticket"])
+        order = own.pending_order()
+        if order is None or order.issued_at is None:
+            return
+        self._started[handle["id"]] = order.launch, time.monotonic() - (time.time() - order.issued_at)
+        settled = any(own.read(name) is not None for name in _SETTLED)
+        if own.read(ticket.DEFERRED) and not settled:
+            self._deferred[handle["id"]] = time.monotonic() + patience_s() / 10
 
     def _submit(self, launch: Launch, own: Ticket) -> None:
         command = shlex.join([sys.executable, "-c", _ENTRY, str(Path(llmdyno.__file__).parents[1]), str(own.folder)])

@@ -22,6 +22,7 @@ class Order(msgspec.Struct):
     launch: Launch
     handle: Handle
     folders: dict[str, str]
+    issued_at: float | None = None  # by the login node's clock
 
 
 def job_name(launch_id: str) -> str:
@@ -35,6 +36,16 @@ class Ticket:
     def issue(self, order: Order) -> None:
         self.folder.mkdir(mode=0o700, parents=True)
         write_atomically(self.folder / ORDER, msgspec.json.encode(order), 0o600)
+
+    def pending_order(self) -> Order | None:
+        """None once the job has begun."""
+        file = self.folder / ORDER
+        try:
+            order = msgspec.json.decode(file.read_bytes(), type=Order)
+            order.issued_at = order.issued_at or file.stat().st_mtime
+        except (OSError, msgspec.DecodeError):
+            return None
+        return order
 
     def redeem(self) -> Order:
         """The order holds the secrets, so it is on disk only while the job is pending."""
