@@ -18,6 +18,7 @@ from llmdyno.files import safe_name, write_json
 from llmdyno.plan.sweep_loads import serving_point
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.report.serving_tables import show_load, show_trials
+from llmdyno.results.doubts import with_doubts
 from llmdyno.results.result import FORMAT
 from llmdyno.results.store import RESULT, link_newest, new_batch_id
 from llmdyno.text import read_text
@@ -131,7 +132,8 @@ def _result(request: Bench, target: Target, model: str, point: dict[str, Any], o
         first = outcome.timed.samples[0]
         advice = _advice(target, model, first.status, outcome.load.endpoint)
         failure = {"cause": "unknown", "evidence": first.error, "advice": advice}
-    figures = {"metrics": outcome.metrics, "unmeasured": outcome.unmeasured, "warnings": outcome.warnings}
+    warnings = with_doubts(notice(**warning) for warning in outcome.warnings)
+    figures = {"metrics": outcome.metrics, "unmeasured": outcome.unmeasured, "warnings": warnings}
     batch = new_batch_id()
     return {
         "format": FORMAT,

@@ -8,7 +8,7 @@ from llmdyno.commands.fit_devices import devices_named
 from llmdyno.config.models import load_models
 from llmdyno.config.recipes import Recipe
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import DynoError, HostError, InputError
+from llmdyno.errors import DynoError, HostError, InputError, notice
 from llmdyno.fit.advice import advise
 from llmdyno.fit.estimate import Device, Obstacle, Setup, estimate
 from llmdyno.fit.model import Model
@@ -68,7 +68,7 @@ def _gather(name: str, request: FitRequest, workspace: Workspace, alone: bool) -
     try:
         recipe = recipe_for(name, request.recipes, workspace)
     except HostError as error:
-        warnings.append({"code": "recipe-unavailable", "message": str(error)})
+        warnings.append(notice("recipe-unavailable", str(error)))
     if recipe:
         name = recipe.variants[choose_variant(recipe, name, request.choices.variant)].model
     elif request.choices.variant or request.choices.features:

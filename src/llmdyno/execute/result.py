@@ -14,6 +14,7 @@ from llmdyno.execute.runtimes.staging import describe_gpu
 from llmdyno.execute.steps import Standing
 from llmdyno.files import regular_files
 from llmdyno.plan.job import Job
+from llmdyno.results.doubts import with_doubts
 from llmdyno.results.result import FORMAT, Result
 from llmdyno.results.review import review
 from llmdyno.results.store import parse_result
@@ -70,7 +71,9 @@ def build_result(batch: Batch, job: Job, point: Point, standing: Standing) -> Re
         key: value for extra in (job.annotations(), *(m["extra"] for m in measured[:1])) for key, value in extra.items()
     }
     review(result, folder)
-    return parse_result(result | {"warnings": _distinct(result["warnings"])}, folder)
+    for part in (result, *result["launches"]):
+        part["warnings"] = with_doubts(_distinct(part["warnings"]))
+    return parse_result(result, folder)
 
 
 def _medians(measured: list[Record]) -> tuple[dict[str, Any], dict[str, str]]:
