@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import Any
 
 from llmdyno import __version__
-from llmdyno.cli.help_page import lay_out
 from llmdyno.errors import EXIT_INTERRUPTED, DynoError, HostError, InputError, Unreachable, suggest
 
 # Each name is a module of this package, with a function `command` or, for sub-commands, a Typer `app`.
@@ -68,6 +67,8 @@ def overview() -> str:
 
 def load_command(name: str) -> Any:
     import typer
+
+    from llmdyno.cli.help_page import lay_out
 
     module = import_module(f"llmdyno.cli.{name}")
     app = getattr(module, "app", None) or typer.Typer(add_completion=False)

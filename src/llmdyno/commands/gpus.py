@@ -9,14 +9,13 @@ from typing import Any
 
 from llmdyno.config.models import load_models
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import InputError, notice
+from llmdyno.errors import InputError, Notice, notice
 from llmdyno.execute.sites import site_of
 from llmdyno.execute.sites.card_use import CardUse, Holder, card_uses
 from llmdyno.execute.sites.machines import HOSTS_AT_ONCE, Machines
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.inventory import Slot
 from llmdyno.orchestrator.facts import configured_slots
-from llmdyno.plan.job import Notice
 from llmdyno.report.console import console, json_wanted, print_json, say, table, warn
 from llmdyno.units import format_gib
 

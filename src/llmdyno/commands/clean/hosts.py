@@ -11,13 +11,12 @@ from llmdyno.commands.clean.item import Item
 from llmdyno.config.gpus import load_gpus
 from llmdyno.config.workspace import Workspace
 from llmdyno.config.yamlfile import find_yaml
-from llmdyno.errors import DynoError, InputError, Unreachable, notice
+from llmdyno.errors import DynoError, InputError, Notice, Unreachable, notice
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.sites.machines import HOSTS_AT_ONCE
 from llmdyno.execute.sites.ssh import SshSite
 from llmdyno.execute.sites.ssh_copies import DISK_S
 from llmdyno.execute.sites.ssh_link import quoted
-from llmdyno.plan.job import Notice
 
 # A hub cache that is the user's own, or lies elsewhere, is left out. Reading a folder changes its time of access, so
 # that counts for files alone.
