@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 from llmdyno.report.ci_files import write_ci_files
 from llmdyno.report.ci_junit import render_junit
 from llmdyno.report.ci_summary import MAX_BYTES, render_summary
+from llmdyno.results.verdicts import Verdict
 
 NASTY = "a|b <img src=x> **c** `d` [e](f) @g :smile: \\ &amp; ]]> ~~h~~"
 OK = {
@@ -36,7 +37,7 @@ FAILED = {
 RESULTS = [OK, FAILED, {"gpu": "Right", "model": "acme/late", "status": "interrupted"}]
 SKIPPED = [{"gpu": "Left", "model": "acme/gated", "reason": "no token"}]
 VERDICTS = [
-    {"gpu": "Left", "model": word, "verdict": word, "message": "why"}
+    Verdict(gpu="Left", model=word, verdict=word, message="why")
     for word in ("faster", "same", "inconclusive", "slower", "broken", "missing")
 ]
 

@@ -211,5 +211,5 @@ def drive(session: Session) -> Conclusion:
     pairs = [search.launcher.conclusion(search.confirmation)] if search.confirmation else []
     print_bisection(answer, pairs)
     verdicts = verdict_rows(pairs)
-    answer["comparison"] = verdicts[0] if verdicts else None
-    return Conclusion(answer, verdicts, EXIT_OK if answer["confirmed"] else EXIT_JOB_FAILED)
+    answer["comparison"] = verdicts[0].to_json() if verdicts else None
+    return Conclusion(answer, verdicts, EXIT_OK if answer["confirmed"] else EXIT_JOB_FAILED, stored=True)

@@ -87,4 +87,4 @@ def drive(session: Session) -> Conclusion:
     show_problems([run for run in session.batch.runs() if run.raw["failure"]])
     say()
     print_comparison(pairs, summary)
-    return Conclusion(summary, verdict_rows(pairs), exit_code(pairs, plan.state["fail_if_slower"]))
+    return Conclusion(summary, verdict_rows(pairs), exit_code(pairs, plan.state["fail_if_slower"]), stored=True)

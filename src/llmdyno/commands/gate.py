@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from llmdyno.results.verdicts import Verdict
 from llmdyno.analysis.comparison import Method
 from llmdyno.analysis.workloads import unlike
 from llmdyno.commands.run import plan_run
@@ -100,8 +101,8 @@ def run_gated(
     return start(facts, _gated(plan, name, history, method, strict, options.profile), options)
 
 
-def _exit_code(verdicts: list[dict[str, Any]], strict: bool) -> int | None:
-    words = {verdict["verdict"] for verdict in verdicts}
+def _exit_code(verdicts: list[Verdict], strict: bool) -> int | None:
+    words = {verdict.verdict for verdict in verdicts}
     if words & {"slower", "broken"}:
         return EXIT_REGRESSION
     if "failed" in words or (strict and "inconclusive" in words):
@@ -127,5 +128,5 @@ def drive(session: Session) -> Conclusion:
     show_runs(pooled(session.batch.runs()))
     print_gate(plan.state["baseline"], pairs)
     verdicts = verdict_rows(pairs)
-    answer = {"baseline": plan.state["baseline"], "verdicts": verdicts}
-    return Conclusion(answer, verdicts, _exit_code(verdicts, plan.state["strict"]))
+    answer = {"baseline": plan.state["baseline"], "verdicts": [verdict.to_json() for verdict in verdicts]}
+    return Conclusion(answer, verdicts, _exit_code(verdicts, plan.state["strict"]), stored=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from llmdyno.results.verdicts import Verdict, write_conclusion
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, notice
 from llmdyno.execute.batch import Batch
@@ -32,9 +33,10 @@ class Conclusion:
     """What a command makes of its batch."""
 
     json: dict[str, Any] = field(default_factory=dict)
-    verdicts: list[dict[str, Any]] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
     exit_code: int | None = None  # None: 1 if any run failed
     report: bool = True
+    stored: bool = False  # in the batch's folder, for `show` and the reports
 
 
 class Session:
@@ -87,6 +89,8 @@ class Session:
         batch, plan, runs = self.batch, self.batch.plan, self.batch.runs()
         left = [job for job in batch.unfinished() if not (job.publish and batch.history[job.id].open)]
         skipped = [{"gpu": skip.gpu, "model": skip.model, "reason": skip.reason} for skip in plan.skipped]
+        if conclusion.stored:
+            self._store(conclusion)
         report = self._write_report(runs, conclusion) if runs and conclusion.report else None
         files = plan.state.get("ci_files") or {}
         if any(files.values()):
@@ -109,12 +113,18 @@ class Session:
             return EXIT_HOST_NOT_READY
         return EXIT_JOB_FAILED if left or any(run.raw["status"] != "ok" for run in runs) else EXIT_OK
 
+    def _store(self, conclusion: Conclusion) -> None:
+        try:
+            write_conclusion(self.batch.folder, conclusion.verdicts, conclusion.json, conclusion.exit_code)
+        except OSError as error:
+            warn([notice("verdicts-not-written", f"The verdicts could not be stored: {error}. 'resume' tries again.")])
+
     def _write_report(self, runs: list[Run], conclusion: Conclusion) -> str | None:
         from llmdyno.report.html import write_report
 
         path = self.batch.folder / "report.html"
         try:
-            write_report(runs, path, conclusion.verdicts)
+            write_report(runs, path, [verdict.to_json() for verdict in conclusion.verdicts])
         except OSError as error:
             warn([notice("report-not-written", f"The report could not be written: {error}")])
             return None

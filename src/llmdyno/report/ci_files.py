@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from llmdyno.results.verdicts import Verdict
 from llmdyno.files import open_untrusted, regular_files, safe_name, short_hash, write_atomically
 from llmdyno.report.ci_junit import render_junit
 from llmdyno.report.ci_summary import MAX_BYTES, Record, render_summary
@@ -18,7 +19,7 @@ def write_ci_files(
     batch_id: str,
     runs: Sequence[Run],
     skipped: Sequence[Record],
-    verdicts: Sequence[Record],
+    verdicts: Sequence[Verdict],
     summary: Path | None,
     junit: Path | None,
     artifacts: Path | None,

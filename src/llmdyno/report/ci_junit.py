@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from llmdyno.results.verdicts import Verdict
 from llmdyno.metrics import number
-from llmdyno.report.ci_summary import Record, case_name
+from llmdyno.report.ci_summary import Record, case_name, verdict_names
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # An inconclusive gate has proved nothing, so it never shows as a pass.
@@ -15,7 +16,7 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def render_junit(
-    batch_id: str, results: Sequence[Record], skipped: Sequence[Record], verdicts: Sequence[Record]
+    batch_id: str, results: Sequence[Record], skipped: Sequence[Record], verdicts: Sequence[Verdict]
 ) -> str:
     suites: defaultdict[str, list[Element]] = defaultdict(list)
     for result in results:
@@ -24,8 +25,8 @@ def render_junit(
         case = Element("testcase", name=str(entry.get("model") or entry.get("key")))
         SubElement(case, "skipped", message=str(entry.get("reason")))
         suites[str(entry.get("gpu") or "plan")].append(case)
-    for verdict in verdicts:
-        suites["regression gate"].append(_gate_case(verdict))
+    for verdict, name in zip(verdicts, verdict_names(verdicts), strict=True):
+        suites["regression gate"].append(_gate_case(verdict, name))
 
     root = Element("testsuites", name=f"llmdyno {batch_id}")
     for name, cases in suites.items():
@@ -55,10 +56,9 @@ def _run_case(result: Record) -> Element:
     return case
 
 
-def _gate_case(verdict: Record) -> Element:
-    name = case_name({"model": verdict.get("model"), "point": {"id": verdict.get("point")}})
-    case = Element("testcase", name=f"{verdict.get('gpu')}: {name}")
-    word, message = str(verdict.get("verdict")), str(verdict.get("message") or "")
+def _gate_case(verdict: Verdict, name: str) -> Element:
+    case = Element("testcase", name=f"{verdict.gpu}: {name}")
+    word, message = verdict.verdict, verdict.message
     outcome = _OUTCOMES.get(word, "error")
     if outcome == "skipped":
         SubElement(case, outcome, message=message)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from llmdyno.results.verdicts import Verdict
 from llmdyno.analysis.untyped import headline
 from llmdyno.metrics import describe, format_figure, number
 from llmdyno.report.markup import escape, titled_table
@@ -26,7 +27,7 @@ def render_summary(
     batch_id: str,
     results: Sequence[Record],
     skipped: Sequence[Record],
-    verdicts: Sequence[Record],
+    verdicts: Sequence[Verdict],
     room: int,
     analyses: Iterable[tuple[Record, str]] = (),
 ) -> str:
@@ -37,7 +38,7 @@ def render_summary(
     on = f" on {', '.join(images)}" if images else ""
     lines = [f"## {escape(title)}", "", escape(f"Batch {batch_id}{on}: {tally}."), ""]
     lines += titled_table("Failures", ["GPU", "Model", "Cause", "Evidence", "Advice"], _failures(results))
-    lines += titled_table("Regression gate", ["GPU", "Model", "Verdict", "Detail"], map(_verdict, verdicts))
+    lines += titled_table("Regression gate", ["GPU", "Model", "Verdict", "Detail"], _verdicts(verdicts))
     columns = ["GPU", "Model", "Status", "Throughput", "Median TTFT", "Median TPOT", "Warnings"]
     lines += titled_table("Results", columns, map(_figures, results))
     lines += titled_table("Warnings", ["Code", "Message"], _warnings(results))
@@ -59,10 +60,22 @@ def _failures(results: Sequence[Record]) -> Iterable[list[object]]:
             yield [result.get("gpu"), case_name(result), *map(failure.get, ("cause", "evidence", "advice"))]
 
 
-def _verdict(verdict: Record) -> list[object]:
-    word = str(verdict.get("verdict"))
-    name = case_name({"model": verdict.get("model"), "point": {"id": verdict.get("point")}})
-    return [verdict.get("gpu"), name, f"{_VERDICT_MARKS.get(word, '❌')} {word}", verdict.get("message")]
+def verdict_names(verdicts: Sequence[Verdict]) -> list[str]:
+    """The model and the point; and the metric, where a point has several."""
+    counts = Counter((verdict.gpu, verdict.model, verdict.point) for verdict in verdicts)
+    names = []
+    for verdict in verdicts:
+        name = f"{verdict.model} [{verdict.point}]" if verdict.point else verdict.model
+        if verdict.metric and counts[verdict.gpu, verdict.model, verdict.point] > 1:
+            name += f" {verdict.metric}"
+        names.append(name)
+    return names
+
+
+def _verdicts(verdicts: Sequence[Verdict]) -> Iterable[list[object]]:
+    for verdict, name in zip(verdicts, verdict_names(verdicts), strict=True):
+        mark = _VERDICT_MARKS.get(verdict.verdict, "❌")
+        yield [verdict.gpu, name, f"{mark} {verdict.verdict}", verdict.message]
 
 
 def _figures(result: Record) -> list[object]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
+from llmdyno.results.verdicts import Verdict
 from llmdyno.report.console import console, say, table, warn
 
 Row = Mapping[str, Any]
@@ -103,12 +104,5 @@ def print_bisection(answer: Row, pairs: Sequence[Row]) -> None:
         print_explanation(pair)
 
 
-def verdict_rows(pairs: Sequence[Row]) -> list[dict[str, Any]]:
-    """For the report, the step summary and the JUnit file, where `broken` and `failed` are verdicts too."""
-    rows = []
-    for pair in pairs:
-        word, kept = shown_verdict(pair), {key: value for key, value in pair.items() if key != "traces"}
-        rows.append(
-            kept | {"verdict": word, "passed": word in ("faster", "same"), "kernels": pair["kernels"][:_KERNELS]}
-        )
-    return rows
+def verdict_rows(pairs: Sequence[Row]) -> list[Verdict]:
+    return [Verdict.from_json({**pair, "verdict": shown_verdict(pair)}) for pair in pairs]
