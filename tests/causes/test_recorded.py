@@ -20,7 +20,27 @@ WRAPPERS = {
     "kubernetes": lambda line: f"2026-03-01T04:05:06.123456789Z stderr F {line}",
     "json-file": lambda line: json.dumps({"log": line + "\n", "stream": "stderr"}),
     "windows": lambda line: line + "\r",
+    "gh-run-view": lambda line: (
+        f"gpu (rocm 7)\t{varied(line, 'Run it', 'UNKNOWN STEP')}\t2026-03-01T04:05:06.12Z {line}"
+    ),
+    "journal-iso": lambda line: f"2026-03-01T04:05:06+01:00 box docker[812]: {line}",
+    "journal-german": lambda line: f"{varied(line, 'Feb 28', 'Mär 01')} 04:05:06 box docker[812]: {line}",
+    "journal-japanese": lambda line: f" 3月 01 04:05:06 box docker[812]: {line}",
+    "torchrun": lambda line: f"[default0]:{line}",
+    "torchrun-role": lambda line: f"[trainer1]:{line}",
+    "srun": lambda line: f" 3: {line}",
+    "quoted": lambda line: f"> {line}".rstrip(),
+    "quoted-twice": lambda line: f"> > 0: {line}",
+    "indented": lambda line: f"    {line}",
+    "numbered": lambda line: f"{len(line):6}\t{line}",
+    "epoch": lambda line: f"{1772337906 + len(line)}.25 {line}",
+    "elapsed": lambda line: f"[{len(line) / 7:10.3f}] {line}",
+    "invented": lambda line: f"<night-job@box/7> {line}",
 }
+
+
+def varied(line, *choices):
+    return choices[len(line) % len(choices)]
 
 
 def log_of(name):
@@ -35,6 +55,30 @@ def test_a_log_has_its_cause_however_it_was_collected(name):
     assert diagnose(log, JobFacts(exit_code=1)).evidence == plain.evidence
     for wrapper, wrap in WRAPPERS.items():
         assert diagnose("\n".join(map(wrap, log.splitlines()))) == plain, wrapper
+
+
+@pytest.mark.parametrize("prefix", ["node01: ", "night job 7 ", "[2026-03-01, 04:05:06 UTC] {task.py:93} INFO - "])
+def test_a_traceback_shows_where_a_prefix_of_plain_words_ends(prefix):
+    log = log_of("unsupported-dtype.torch")
+    prefixed = "".join(prefix + line for line in log.splitlines(keepends=True))
+    assert diagnose(f"It fails so:\n{prefixed}") == diagnose(log)
+
+
+def test_labelled_processes_keep_their_own_tracebacks():
+    warned = ["Exception ignored in: <function f>", "Traceback (most recent call last):", '  File "a.py", line 1']
+    lines = [*(f"0: {line}" for line in warned), "1: OSError: [Errno 28] No space left on device", "0: KeyError: 1"]
+    assert diagnose("\n".join(["0: started", "1: started", *lines])).cause == "disk-full"
+
+
+def test_a_start_that_a_drivers_messages_share_is_theirs():
+    line = "rocBLAS error: Cannot read /opt/rocm/lib/TensileLibrary.dat: Illegal seek for GPU arch : gfx1103"
+    assert diagnose("\n".join([line] * 8)).evidence == line
+
+
+def test_a_log_with_a_stray_byte_is_read_with_a_warning(tmp_path, capsys):
+    (path := tmp_path / "a.log").write_bytes(b"start\n\x81\n" + (LOGS / "port-in-use.vllm.log").read_bytes())
+    assert diagnose(read_log(path)).cause == "port-in-use"
+    assert "a.log:2: this line is not UTF-8, so the file was read as latin_1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)

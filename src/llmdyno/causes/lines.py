@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import accumulate
 
+from llmdyno.causes.prefixes import without_shared_prefixes
+
 MAX_LINE = 2000
 MAX_LINES = 40_000
 MAX_CHARACTERS = 400_000  # of distinct lines, each of which meets every wording
@@ -38,7 +40,7 @@ class Line:
         return self.text[: quote.start()] if quote else self.text
 
 
-_ANSI = re.compile(r"(?:\x1b|\^\[|\u241b|#033|\\x1b|\\u001b|\ufffd)\[[0-9;?]*[A-Za-z]|\[[01];[0-9;]*m|\x00")
+_ANSI = re.compile(r"(?:\x1b|\^\[|\u241b|#033|\\x1b|\\u001b|\ufffd)\[[0-9;?]*[A-Za-z]|\[[01];[0-9;]*m|[\x00\ufeff]")
 _LEVELS = "DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL"
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _STAMP = rf"(?:\d{{4}}[-/])?\d\d[-/]\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
@@ -50,7 +52,7 @@ _WRAPPER = re.compile(
 # One prefix. A line may carry several: a collector's, a process's, then a logger's.
 _PREFIX = re.compile(
     rf"""(?:
-      (?P<speaker>\ ?{_PROCESS}|\[rank\d+\]:|\[pod/[^\]]+\]|[\w.-]{{1,60}}\ +\|(?=\ ))
+      (?P<speaker>\ ?{_PROCESS}|\[(?:rank|default)\d+\]:|\[pod/[^\]]+\]|[\w.-]{{1,60}}\ +\|(?=\ ))
     | \[?(?P<level>{_LEVELS})(?:\]:?|:[\w.]+:|:|\ +[-|](?=\ )|(?=\ +(?:\d|\[)))
     | \[(?P<letter>[IWEF])\d{{3,4}}\ {_CLOCK}\ [^\]]{{0,80}}\]
     | (?P<glog>[IWEF])\d{{4}}\ {_CLOCK}\ [^\]]{{0,160}}\]
@@ -106,13 +108,13 @@ def parse(log: str, failed: bool = False) -> list[Line]:
     speakers: defaultdict[str, _Speaker] = defaultdict(_Speaker)
     lines = []
     speech = 0
-    for raw in _raw_lines(log):
+    for writer, raw in without_shared_prefixes(list(_raw_lines(log)), _is_known_prefix):
         if (crash := _INTERRUPTION.search(raw)) and "%|" in raw[: crash.start()]:
             raw = raw[crash.start() :]  # after a progress bar, which ends in no newline
         name, level, text = _strip_prefixes(raw)
         if not (bare := (text := _GROUP_MARGIN.sub("", text)).strip()):
             continue
-        voice = _voice(text, level, speakers[name])
+        voice = _voice(text, level, speakers[writer + name])
         if not failed and (_SPOKEN.match(bare) or (level is Voice.INFO and _QUOTE.search(bare))):
             speech = _SPEECH_LINES
         elif level or name or _TRACEBACK.search(bare) or _INTERRUPTION.match(raw) or "%|" in bare:
@@ -163,6 +165,10 @@ def _unwrap(raw: str) -> Iterator[str]:
     level = str(record.get("levelname") or record.get("level") or "").upper()
     for part in f"{text}\n{record.get('exc_info') or ''}".splitlines():
         yield (f"{level}: " if level in _LEVELS.split("|") else "") + _ANSI.sub("", _bounded(part))
+
+
+def _is_known_prefix(start: str) -> bool:
+    return not _strip_prefixes(f"{start} ")[2].strip()
 
 
 def _strip_prefixes(raw: str) -> tuple[str, Voice | None, str]:
