@@ -176,6 +176,8 @@ class Clients:
             load = replace(load, prompts=[{"prompt": text} for text in self.texts], reuse_cache=True)
         with patch.object(driver, "STAGGER", variant.stagger):
             outcome = measure(target, "m", load, driver.Hooks(window=between_readings))
+        for warning in outcome.warnings:
+            print(f"llmdyno warned of {warning['code']}: {warning['message']}")
         figures = {name: outcome.metrics[name] for name in (*COUNTS, *COLUMNS) if name in outcome.metrics}
         requests = [(sample.sent - outcome.timed.start, sample.ttft, sample.e2el) for sample in outcome.timed.samples]
         return Run(figures | server_means(*pages), requests)
@@ -194,8 +196,9 @@ def middle(runs: list[Run], figure: str) -> float:
     return statistics.median(run.figures.get(figure, float("nan")) for run in runs)
 
 
-def show(runs: dict[str, list[Run]], streams: int) -> None:
-    print(f"\n{f'{streams} streams':20}" + "".join(f"{title:>10}" for title in COLUMNS.values()) + "  TTFT by round")
+def show(runs: dict[str, list[Run]], load: Load) -> None:
+    heading = f"{load.conc} x {load.isl}/{load.osl}"
+    print(f"\n{heading:20}" + "".join(f"{title:>10}" for title in COLUMNS.values()) + "  TTFT by round")
     for name, rounds in runs.items():
         cells = "".join(f"{middle(rounds, figure):10.2f}" for figure in COLUMNS)
         by_round = " ".join(f"{run.figures['median_ttft_ms']:.0f}" for run in rounds)
@@ -222,7 +225,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--streams", type=int, nargs="+", default=[4])
     parser.add_argument("--waves", type=int, nargs="+", default=[3], help="timed requests a stream, for each --streams")
     parser.add_argument("--rounds", type=int, nargs="+", default=[3], help="for each --streams")
-    parser.add_argument("--isl", type=int, default=1024)
+    parser.add_argument("--isl", type=int, nargs="+", default=[1024], help="for each --streams")
     parser.add_argument("--osl", type=int, default=128)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--out", type=Path, help="a JSON-lines file for every run's figures and requests")
@@ -242,11 +245,16 @@ def choose_server(options: argparse.Namespace) -> tuple[AbstractContextManager[s
     return vllm_in_docker(options.image, model), str(model)
 
 
-def keep(path: Path, runs: dict[str, list[Run]], streams: int) -> None:
+def keep(path: Path, runs: dict[str, list[Run]], load: Load) -> None:
     with path.open("a") as file:
         for name, rounds in runs.items():
             for run in rounds:
-                print(json.dumps({"streams": streams, "variant": name, **vars(run)}), file=file)
+                print(json.dumps({"streams": load.conc, "isl": load.isl, "variant": name, **vars(run)}), file=file)
+
+
+def nth(values: list[int], number: int) -> int:
+    """The last value stands for all later ones."""
+    return values[min(number, len(values) - 1)]
 
 
 def main() -> None:
@@ -265,12 +273,12 @@ def main() -> None:
         clients = Clients(wait_for(url), tokenizer, peer, Path(folder))
         clients.wait_for_peer()
         for number, streams in enumerate(options.streams):
-            waves, rounds = (values[min(number, len(values) - 1)] for values in (options.waves, options.rounds))
-            load = Load(conc=streams, requests=streams * waves, warmup=streams, isl=options.isl, osl=options.osl)
+            waves, rounds, isl = (nth(values, number) for values in (options.waves, options.rounds, options.isl))
+            load = Load(conc=streams, requests=streams * waves, warmup=streams, isl=isl, osl=options.osl)
             runs = take_turns(clients, load, names, rounds)
-            show(runs, streams)
+            show(runs, load)
             if options.out:
-                keep(options.out, runs, streams)
+                keep(options.out, runs, load)
             problems += disagreements(runs)
     sys.exit("\n".join(problems) or 0)
 

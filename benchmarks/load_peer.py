@@ -15,16 +15,17 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 make_samples = serve.get_samples
 read_speculation = serve.fetch_spec_decode_metrics
-samples_by_count = {}
+samples_by_shape = {}
 
 
 def run(arguments: list[str], as_ids: bool, out: str) -> None:
     texts, pages = [], []
 
     def get_samples(options, tokenizer):
-        if options.num_prompts not in samples_by_count:
-            samples_by_count[options.num_prompts] = make_samples(options, tokenizer)
-        samples = samples_by_count[options.num_prompts]
+        shape = options.num_prompts, options.random_input_len, options.random_output_len
+        if shape not in samples_by_shape:
+            samples_by_shape[shape] = make_samples(options, tokenizer)
+        samples = samples_by_shape[shape]
         texts.extend(sample.prompt for sample in samples)
         if as_ids:
             return [replace(sample, prompt=tokenizer.encode(sample.prompt)) for sample in samples]

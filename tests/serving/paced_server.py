@@ -9,6 +9,7 @@ import json
 import resource
 import sys
 import time
+import zlib
 from collections import defaultdict
 
 LOGS = defaultdict(list)  # by the path's options
@@ -39,21 +40,77 @@ def count_tokens(body, options):
     return len(words) + extra + (TEMPLATE_TOKENS if "messages" in body else 0)
 
 
+class Proxy:
+    """What lies between the engine and the socket: compression, and a buffer that is flushed by size or by a timer."""
+
+    OPTIONS = frozenset({"buffer", "timer", "encoding"})
+
+    def __init__(self, options, write):
+        self.options, self.write = options, write
+        self.held = b""
+        self.packer = self.new_packer()
+        self.ended = False
+        if "timer" in options:
+            self.on_timer()
+
+    def new_packer(self):
+        bits = {"gzip": 31, "deflate": -15 if "raw" in self.options else 15}.get(self.options.get("encoding"))
+        return bits and zlib.compressobj(wbits=bits)
+
+    def on_timer(self):
+        self.flush()
+        if not self.ended:
+            asyncio.get_running_loop().call_later(float(self.options["timer"]), self.on_timer)
+
+    def put(self, data):
+        if self.packer:
+            data = self.packer.compress(data)
+            if "members" in self.options:
+                data += self.packer.flush()
+                self.packer = self.new_packer()
+            elif "no-flush" not in self.options:
+                data += self.packer.flush(zlib.Z_SYNC_FLUSH)
+        self.held += data
+        if "timer" in self.options:
+            return
+        size = int(self.options.get("buffer", 1))
+        if len(self.held) >= size:
+            self.flush(len(self.held) // size * size if "exact" in self.options else None)
+
+    def flush(self, count=None):
+        data = self.held[:count]
+        self.held = self.held[len(data) :]
+        if data:
+            self.write(data)
+
+    def end(self):
+        self.ended = True
+        self.held += self.packer.flush() if self.packer else b""
+        self.flush()
+
+
 class Stream:
     """One reply, written on a schedule that does not drift."""
 
     def __init__(self, peer, scope, options, body, entry):
         self.peer, self.scope, self.options, self.entry = peer, scope, options, entry
         self.chat = "messages" in body
-        self.total = body["max_tokens"] // (2 if "short" in options else 1)
+        self.asked = body["max_tokens"]
+        self.total = min(self.asked // (2 if "short" in options else 1), int(options.get("stop-at", self.asked)))
+        self.choices = int(options.get("choices", body.get("n", 1)))
+        self.proxy = Proxy(options, lambda data: peer.write(self.frame(data))) if Proxy.OPTIONS & set(options) else None
         self.wants_usage = body.get("stream_options", {}).get("include_usage") and "no-usage" not in options
         self.sent = 0
         self.tpot = float(options.get("tpot", 0.001))
         self.first_due = entry["received"] + float(options.get("ttft", 0.005))
         self.plain = {}
         framing = "Connection: close" if "unchunked" in options else "Transfer-Encoding: chunked"
+        if "encoding" in options:
+            framing += f"\r\nContent-Encoding: {options['encoding']}"
         head = f"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n{framing}\r\n\r\n"
         peer.write(head.encode())
+        if "bom" in options:
+            self.send("\ufeff")
         if "role-first" in options and self.chat:
             self.send(self.event({"index": 0, "delta": {"role": "assistant", "content": ""}}))
         if "blank-first" in options:
@@ -92,19 +149,43 @@ class Stream:
 
     def event(self, choice, **more):
         chunk = {"id": "cmpl-0123456789abcdef0123456789abcdef", "object": "text_completion", "created": 1700000000}
-        chunk |= {"model": "paced", "choices": [choice] if choice else [], "usage": None, **more}
+        choices = [choice | {"index": index} for index in range(self.choices)] if choice else []
+        if "numbered" in self.options and choice:
+            choices = [choice | {"index": self.sent}]
+        groups = [[each] for each in choices] if choices and "joint" not in self.options else [choices]
+        return "".join(
+            self.lines(chunk | {"model": "paced", "choices": group, "usage": None, **more}) for group in groups
+        )
+
+    def lines(self, chunk):
+        if "multi-line" in self.options:
+            lines = json.dumps(chunk, indent=1).splitlines()
+            return "event: message\n" + "".join(f"data: {line}\n: aside\n" for line in lines) + "\n"
         space = "" if "no-space" in self.options else " "
         return f"data:{space}{json.dumps(chunk, ensure_ascii=False, separators=(',', ':'))}\n\n"
 
-    def frame(self, text):
-        data = (text.replace("\n", "\r\n") if "crlf" in self.options else text).encode()
+    def encode(self, text):
+        line_end = "\r\n" if "crlf" in self.options else "\r" if "cr" in self.options else "\n"
+        return text.replace("\n", line_end).encode()
+
+    def frame(self, data):
         return data if "unchunked" in self.options else b"%x\r\n%s\r\n" % (len(data), data)
 
     def send(self, text):
-        self.peer.write(self.frame(text))
+        if self.proxy:
+            self.proxy.put(self.encode(text))
+        else:
+            self.peer.write(self.frame(self.encode(text)))
 
     def usage(self):
-        usage = {"prompt_tokens": self.entry["prompt_tokens"], "completion_tokens": self.sent}
+        usage = {"prompt_tokens": self.entry["prompt_tokens"], "completion_tokens": self.sent * self.choices}
+        usage["total_tokens"] = sum(usage.values())
+        if "claims" in self.options:
+            usage = {"prompt_tokens": usage["prompt_tokens"], "completion_tokens": json.loads(self.options["claims"])}
+        if "usage-keys" in self.options:
+            usage = {name: usage[name] for name in self.options["usage-keys"].split("+")}
+        if "hits" in self.entry and "reports-hits" in self.options:
+            usage["prompt_tokens_details"] = {"cached_tokens": self.entry["hits"]}
         if "cached" in self.options:
             usage["prompt_tokens_details"] = {"cached_tokens": int(self.options["cached"])}
         return usage
@@ -125,7 +206,9 @@ class Stream:
         finish = ("stop" if "short" in options else "length") if last else None
         if "comments" in options:
             self.send(": ping\n\n")
-        if finish or blank or self.chat or "running-usage" in options:
+        if "pings" in options:
+            self.send("event: ping\ndata: still here\n\n")
+        if finish or blank or self.chat or self.proxy or "running-usage" in options:
             usage = self.usage() if "running-usage" in options or (last and "usage-with-text" in options) else None
             self.send(
                 self.event(
@@ -134,7 +217,7 @@ class Stream:
             )
         else:
             if word not in self.plain:  # so that the server is not the limit
-                self.plain[word] = self.frame(self.event(self.choice(word)))
+                self.plain[word] = self.frame(self.encode(self.event(self.choice(word))))
             self.peer.write(self.plain[word])
         self.peer.then(self.stamp)
         now = time.monotonic()
@@ -143,6 +226,11 @@ class Stream:
                 now + float(options.get("late-usage", options.get("late-finish", 0))), lambda: self.end(finish)
             )
         ahead = min(int(options.get("bundle", 1)), self.total - self.sent)
+        if (self.sent - int("all-steps" not in options)) % int(
+            options.get("step", 1)
+        ):  # an event for each of its tokens
+            return self.tick()
+        ahead = max(ahead, int(options.get("step", 1)))
         return self.at(self.first_due + (self.sent - 1 + ahead) * self.tpot, self.tick)
 
     def stamp(self):
@@ -157,6 +245,8 @@ class Stream:
             self.send(self.event(None, usage=self.usage()))
         if "no-done" not in self.options:
             self.send("data: [DONE]\n\n")
+        if self.proxy:
+            self.proxy.end()
         if "unchunked" not in self.options and "linger" not in self.options:
             self.peer.write(b"0\r\n\r\n")
         if "unchunked" in self.options or "hang-up" in self.options:
@@ -176,6 +266,8 @@ class Stream:
             self.peer.close()
         elif fault == "ends-early":
             self.peer.write(b"0\r\n\r\n")
+        elif fault == "error-event":
+            self.send("event: error\ndata: engine died\n\n")
         elif fault != "hang":
             self.send('data: {"error": {"message": "engine died"}}\n\n' if fault == "error" else "data: {oops\n\n")
             self.send("data: [DONE]\n\n")
@@ -231,15 +323,21 @@ class Peer(asyncio.Protocol):
             request = first.split()[1].partition("?")[0], headers, json.loads(rest) if rest else {}, received
             asyncio.get_running_loop().call_soon(self.route, *request)  # after the others that wait have been stamped
 
-    def answer(self, status, value):
+    def answer(self, status, value, header=""):
         data = (value if isinstance(value, str) else json.dumps(value)).encode()
-        self.write(b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%s" % (status, len(data), data))
+        if self.options.get("encoding") == "gzip":
+            data, header = zlib.compress(data, wbits=31), header + "Content-Encoding: gzip\r\n"
+        self.write(b"HTTP/1.1 %d X\r\n%sContent-Length: %d\r\n\r\n%s" % (status, header.encode(), len(data), data))
 
     def route(self, path, headers, body, received):
         scope, api, route = path.partition("/v1/") if "/v1/" in path else path.rpartition("/")
         options = self.options = DEFAULTS | dict(part.partition("=")[::2] for part in scope.split("/") if part)
         if path in ROUTES:
             return self.answer(*ROUTES[path](body, headers))
+        if "redirect" in options and route != "log":
+            origin = f"http://127.0.0.1:{options['to-port']}" if "to-port" in options else ""
+            moved = path if "loop" in options else path.replace("/redirect=", "/Moved=")
+            return self.answer(int(options["redirect"]), "", f"Location: {origin}{moved}\r\n")
         if "key" in options and api == "/v1/" and headers.get("authorization") != f"Bearer {options['key'][::-1]}":
             return self.answer(401, {"error": {"message": f"bad key: {headers.get('authorization')}"}})
         if route in ("completions", "chat/completions", "embeddings"):
@@ -252,6 +350,8 @@ class Peer(asyncio.Protocol):
                 200, "".join(f'{name}{{model_name="a b}}"}} {value}\n' for name, value in series.items())
             )
         if route == "tokenize" and "tokenize" in options:
+            if options["tokenize"] == "llama":
+                return self.answer(200, {"tokens": [7] * count_tokens({"prompt": body.get("content", "")}, options)})
             return self.answer(200, {"count": count_tokens(body, options)})
         known = {"log": LOGS[scope], "health": {}, "models": {"data": [{"id": "paced"}]}}
         return self.answer(200, known[route]) if route in known else self.answer(404, {"detail": "Not Found"})
@@ -261,6 +361,11 @@ class Peer(asyncio.Protocol):
             return self.answer(422, {"detail": "prompt must be a string"})
         if "strict" in options and {"ignore_eos", "cache_salt"} & set(body):
             return self.answer(400, {"error": {"message": "unknown field"}})
+        if options.get("refuse") in body:
+            return self.answer(422, {"detail": "extra fields are not permitted"})
+        if isinstance(body.get("prompt"), list) and max(body["prompt"]) >= int(options.get("vocab", 2**31)):
+            words = "no" if "terse" in options else f"Token id {max(body['prompt'])} is out of vocabulary"
+            return self.answer(int(options.get("status", 400)), {"error": {"message": words}})
         entry = {"received": received, "prompt_tokens": count_tokens(body, options), "active": ACTIVE[scope] + 1}
         LOGS[scope].append(entry | {"body": body} if "keep" in options else entry)
         entry = LOGS[scope][-1]
@@ -270,8 +375,8 @@ class Peer(asyncio.Protocol):
             return self.answer(int(entry["fault"]), {"error": {"message": "no capacity"}})
         if entry.get("fault") == "unstreamed":
             return self.answer(200, {"choices": [{"text": "all at once"}]})
-        if "metrics" in options:
-            self.count_cache_hits(scope, options, body, entry["prompt_tokens"])
+        if "metrics" in options or "no-salt" in options:
+            entry["hits"] = self.count_cache_hits(scope, options, body, entry["prompt_tokens"])
         if route == "embeddings":
             answer = {"data": [{"embedding": [0.5] * 64}], "usage": {"prompt_tokens": entry["prompt_tokens"]}}
             return asyncio.get_running_loop().call_later(float(options.get("ttft", 0.005)), self.answer, 200, answer)
@@ -280,12 +385,16 @@ class Peer(asyncio.Protocol):
 
     def count_cache_hits(self, scope, options, body, tokens):
         """Blocks of 16 tokens, each hashed with all before it and with the salt, as vLLM does."""
-        prompt = body["prompt"].split() if isinstance(body.get("prompt"), str) else body.get("prompt", [])
+        prompt = body.get("prompt") or " ".join(str(message["content"]) for message in body.get("messages", []))
+        prompt = prompt.split() if isinstance(prompt, str) else prompt
         salt = None if "no-salt" in options else body.get("cache_salt")
         blocks = {hash((salt, *prompt[:end])) for end in range(16, len(prompt) + 1, 16)}
         COUNTERS[scope]["vllm:prefix_cache_queries_total"] += tokens
-        COUNTERS[scope]["vllm:prefix_cache_hits_total"] += 16 * len(blocks & SEEN[scope])
+        switched_off = "cache-prompt" in options and body.get("cache_prompt") is False
+        hits = 0 if switched_off else 16 * len(blocks & SEEN[scope])
+        COUNTERS[scope]["vllm:prefix_cache_hits_total"] += hits
         SEEN[scope] |= blocks
+        return hits
 
 
 async def serve(port, tls=None):

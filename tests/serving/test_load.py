@@ -13,10 +13,10 @@ import pytest
 from PIL import Image
 from scipy import stats
 
-from llmdyno.worker.load import connection, driver, reply
+from llmdyno.worker.load import connection, driver, events
 from llmdyno.worker.load.doubts import doubts
 from llmdyno.worker.load.driver import Hooks, Phase
-from llmdyno.worker.load.reply import Sample
+from llmdyno.worker.load.sample import Sample
 from llmdyno.worker.load.spec import Load
 from llmdyno.worker.load.summary import summarise
 from tests.serving.paced import codes
@@ -73,7 +73,7 @@ def test_shared_prefixes_hit_the_cache_without_a_warning(paced):
     assert (outcome.metrics["prefix_cache_hit_rate"], codes(outcome)) == (0.5, set())
 
 
-@pytest.mark.parametrize(("options", "hit_rate"), [("metrics", 0), ("metrics no-salt", 0.75), ("cached=8", 0.25)])
+@pytest.mark.parametrize(("options", "hit_rate"), [("metrics", 0), ("cached=8", 0.25)])
 def test_repeated_prompts_miss_the_cache_or_warn(paced, options, hit_rate):
     outcome, _ = paced.measure(options, prompts=[{"prompt": "word " * 32}])
     assert outcome.metrics["prefix_cache_hit_rate"] == hit_rate
@@ -129,7 +129,7 @@ def test_a_queue_that_grows_is_reported(service, expected):
 
 def test_the_standard_library_is_enough(paced, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvloop", None)
-    monkeypatch.setattr(reply, "_decode", json.loads)
+    monkeypatch.setattr(events, "_decode", json.loads)
     outcome, _ = paced.measure("role-first dribble fault=cut every=4", endpoint="chat", conc=3, requests=6)
     assert (outcome.metrics["failed_cut_off"], outcome.metrics["total_output_tokens"]) == (1, 40)
 
@@ -146,6 +146,7 @@ def test_a_duration_ends_the_load(paced):
     [
         ("503", "http", "HTTP 503: no capacity"),
         ("error", "stream_error", "engine died"),
+        ("error-event", "stream_error", "engine died"),
         ("cut", "cut_off", "closed the connection"),
         ("ends-early", "cut_off", "ended before the reply"),
         ("garbage", "malformed", "not JSON"),

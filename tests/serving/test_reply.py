@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from llmdyno.worker.load.engine_metrics import parse
 from llmdyno.worker.load.framing import Malformed
-from llmdyno.worker.load.reply import Reply, Sample
+from llmdyno.worker.load.reply import Reply
+from llmdyno.worker.load.sample import Sample
 from llmdyno.worker.load.search import highest_passing
 from llmdyno.worker.load.target import parse_url
 

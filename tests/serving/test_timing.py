@@ -25,7 +25,16 @@ QUIRKS = {
     "comments": ("completions", "comments"),
     "usage in every chunk": ("completions", "running-usage"),
     "usage beside the last text": ("completions", "usage-with-text"),
-    "no usage": ("completions", "no-usage bundle=2"),
+    "no usage": ("completions", "no-usage"),
+    "no usage, tokens with no text": ("completions", "no-usage blank-tokens"),
+    "an event for each token of a step": ("completions", "step=4"),
+    "chunks numbered as choices": ("chat", "numbered"),
+    "gzip": ("completions", "encoding=gzip"),
+    "gzip, each event alone": ("chat", "encoding=gzip members"),
+    "deflate": ("completions", "encoding=deflate dribble"),
+    "deflate with no header": ("completions", "encoding=deflate raw unchunked"),
+    "events of several lines": ("chat", "multi-line crlf dribble"),
+    "CR, a BOM, named pings": ("completions", "cr bom pings"),
     "split reads": ("completions", "dribble"),
     "CRLF, no space": ("completions", "crlf no-space"),
     "no [DONE]": ("completions", "no-done"),
@@ -41,6 +50,7 @@ def errors(paced, quirk, streams, slower=1):
     outcome, log = paced.measure(options, endpoint=endpoint, conc=streams, requests=streams, osl=13)
     metrics = outcome.metrics
     assert (metrics["completed"], metrics["failed"], metrics["total_output_tokens"]) == (streams, 0, 13 * streams)
+    log = log[:streams]  # any later request is a probe
     ttft = median(1000 * (entry["first"] - entry["received"]) for entry in log)
     tpot = median(1000 * (entry["last"] - entry["first"]) / (entry["tokens"] - 1) for entry in log)
     return abs(metrics["median_ttft_ms"] / ttft - 1), abs(metrics["median_tpot_ms"] / tpot - 1)

@@ -6,9 +6,11 @@ from contextlib import suppress
 from time import monotonic
 from typing import cast
 
+from .descriptors import OutOfSockets, shortage
 from .framing import Malformed
-from .reply import Reply, Sample
-from .target import Target, Unreachable
+from .reply import Reply
+from .sample import Sample
+from .target import MAX_REDIRECTS, REDIRECTS, Redirected, Target, Unreachable, unreachable
 
 # Reads are parsed this many at a time: together they cost far less than one by one, and a batch is still too short
 # to delay another stream's stamp.
@@ -118,20 +120,46 @@ class Pool:
         self.streamed = streamed
         self.timeout = timeout
         self.tls = ssl.create_default_context() if target.tls else None
-        headers = "".join(f"{name}: {value}\r\n" for name, value in target.headers().items())
-        self.head = f"POST {target.path(target.api + route)} HTTP/1.1\r\n{headers}Content-Length: ".encode()
+        self._aim(target.path(target.api + route))
+        self.redirects = 0
         self.idle: list[Connection] = []
         self.busy: set[Connection] = set()
         self.last_heard = monotonic()
         self.closed = False
+        self.shortage: OutOfSockets | None = None  # what closed it, if the fault was the client's own
+
+    def _aim(self, path: str) -> None:
+        self.path = path
+        headers = "".join(f"{name}: {value}\r\n" for name, value in self.target.headers().items())
+        self.head = f"POST {path} HTTP/1.1\r\n{headers}Content-Length: ".encode()
+
+    def follow(self, location: str) -> bool:
+        """Send later requests where a redirect points, unless it leaves the server or there have been too many."""
+        if self.redirects == MAX_REDIRECTS:
+            return False
+        try:
+            self._aim(self.target.redirect_path(self.path, location))
+        except Redirected:
+            return False
+        self.redirects += 1
+        return True
+
+    def _describe_redirect(self, sample: Sample) -> str:
+        try:
+            path = self.target.redirect_path(self.path, sample.location)
+        except Redirected as error:
+            return f"HTTP {sample.status}: {error}"
+        return f"HTTP {sample.status}: it redirects to {path.partition('?')[0]}"
 
     async def _connect(self) -> Connection:
         loop = asyncio.get_running_loop()
         opening = loop.create_connection(lambda: Connection(self), self.target.host, self.target.port, ssl=self.tls)
         try:
             return (await asyncio.wait_for(opening, CONNECT_TIMEOUT))[1]
-        except (OSError, asyncio.TimeoutError) as error:
-            raise Unreachable(str(error) or f"no connection within {CONNECT_TIMEOUT} s") from None
+        except asyncio.TimeoutError:
+            raise Unreachable(f"no connection within {CONNECT_TIMEOUT} s") from None
+        except OSError as error:
+            raise shortage(error) or unreachable(error) from None
 
     async def prepare(self, count: int) -> None:
         """Connect ahead of the clock. Raises Unreachable if not even one connection opens."""
@@ -159,6 +187,11 @@ class Pool:
             except Unreachable as error:
                 sample.fail("connect", str(error))
                 sample.ended = monotonic()
+                if isinstance(error, OutOfSockets):
+                    self.shortage = error
+                    self.close()
+        if sample.status in REDIRECTS:
+            sample.error = self._describe_redirect(sample)
         sample.error = self.target.redact(sample.error)[:MAX_ERROR]
 
     async def _exchange(self, connection: Connection, message: bytes, sample: Sample) -> bool:
@@ -174,6 +207,11 @@ class Pool:
             self.idle.append(connection)
         stale = connection.uses > 1 and not connection.heard and sample.ended - sample.sent < STALE_WITHIN
         return not (stale and sample.failure == "cut_off")
+
+    def keep_one(self) -> None:
+        """Close the other idle connections."""
+        while len(self.idle) > 1:
+            self.idle.pop(0).close()
 
     def catch_up(self) -> None:
         """Parse the batches that a slow stream has left waiting, so that its progress shows."""

@@ -4,26 +4,68 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import fmean
 
+from .adapt import CACHE_HIT_SHARE
+from .client import Client
 from .driver import Phase
-from .reply import FAILURES, Sample
+from .prompts import FRESH_WORDS, Dialect, Uncached
+from .sample import FAILURES, Sample
 from .spec import Load
 from .summary import Metrics
 
 BUSY_CLIENT = 0.85  # of one core
 LAG_SHARE = 0.03  # of the latency that it distorts
 LAG_FLOOR_MS = 3  # timers are no finer than a millisecond
-CACHE_HIT_SHARE = 0.02
 TEMPLATE_TOKENS = 48  # what a chat template may add without remark
 
 Doubt = tuple[str, str]
 
 
 def doubts(load: Load, phase: Phase, metrics: Metrics) -> list[dict[str, str]]:
-    good = [sample for sample in phase.samples if sample.failure is None]
+    good = phase.completed
     found = list(_requests(phase))
     if good:
-        found += [*_client(phase, metrics), *_lengths(load, good), *_engine(load, good, metrics), *_backlog(load, good)]
+        found += _client(phase, metrics)
+        found += _stream(good)
+        found += _counts(load, good)
+        found += _lengths(load, good)
+        found += _engine(load, good, metrics)
+        found += _backlog(load, good)
     return [{"code": code, "message": message} for code, message in found]
+
+
+def adaptations(client: Client, discarded: int, cache_is_hidden: bool) -> list[dict[str, str]]:
+    """How the requests differ from those that were meant."""
+    load, found = client.load, []
+    again = f" The load was begun again, and {discarded} earlier timed requests are left out." if discarded else ""
+    if client.pool.redirects:
+        path = client.target.redact(client.pool.path.partition("?")[0])
+        found.append(("redirected", f"The server redirects to {path}, so the requests went straight there.{again}"))
+    if changes := list(_changes(client.dialect)):
+        found.append(("adapted-requests", f"The requests were adapted to the server: {'; '.join(changes)}.{again}"))
+    if cache_is_hidden and load.repeats_prompts and not load.reuse_cache and client.dialect.uncached is Uncached.SALT:
+        message = (
+            "Prompts were sent more than once, and the server does not say what came from its prefix cache. If it has "
+            "one and ignores cache_salt, prefill looks faster than it is. Give more prompts than requests."
+        )
+        found.append(("cache-unchecked", message))
+    return [{"code": code, "message": message} for code, message in found]
+
+
+def _changes(dialect: Dialect) -> Iterator[str]:
+    if dialect.token_ids is None:
+        yield "it refuses token ids, so prompts are words"
+    elif dialect.token_ids != Dialect.token_ids:
+        yield f"its vocabulary is small, so token ids are below {dialect.token_ids.stop}"
+    if not dialect.ignore_eos:
+        yield "it refuses ignore_eos, so replies may end early"
+    if not dialect.usage:
+        yield "it refuses stream_options, so no token counts are asked for"
+    if dialect.uncached is Uncached.NO_CACHE_PROMPT:
+        yield "it ignores cache_salt, so cache_prompt is false"
+    elif dialect.uncached is Uncached.FRESH_WORDS:
+        yield f"it does not honour cache_salt, so each prompt opens with {FRESH_WORDS} random words"
+    elif dialect.uncached is Uncached.NOTHING:
+        yield "it refuses cache_salt, so prompts that it has seen before may hit its cache"
 
 
 def _requests(phase: Phase) -> Iterator[Doubt]:
@@ -53,16 +95,47 @@ def _client(phase: Phase, metrics: Metrics) -> Iterator[Doubt]:
         )
 
 
-def _lengths(load: Load, good: list[Sample]) -> Iterator[Doubt]:
-    if uncounted := sum(not sample.counted for sample in good):
+def _stream(good: list[Sample]) -> Iterator[Doubt]:
+    if any(sample.buffered for sample in good):
         yield (
-            "no-usage",
-            f"The server gave no token counts for {uncounted} of {len(good)} requests. A reply that reached its limit "
-            "counts as that many tokens, and any other as one a chunk, which may be too few.",
+            "buffered-stream",
+            "Tokens were held back on their way and came in bursts, so TTFT, TPOT and ITL cannot be known. Throughput "
+            "and end-to-end times stand. Load the server itself, or switch off its proxy's buffering and compression "
+            "(in nginx, proxy_buffering off).",
         )
-    short = [sample for sample in good if (sample.output_tokens or 0) < (sample.asked_output or 0)]
+    if several := [sample for sample in good if sample.other_times]:
+        most = max(len(sample.choices) for sample in several)
+        yield (
+            "several-choices",
+            f"{len(several)} of {len(good)} replies held several choices (up to {most}). TPOT and ITL are each "
+            "choice's own, while token counts and throughput cover them all.",
+        )
+
+
+def _counts(load: Load, good: list[Sample]) -> Iterator[Doubt]:
+    if load.endpoint == "embeddings":
+        instead = "Only prompts that went as token ids have a known length."
+    elif any(sample.output_tokens is None for sample in good):
+        instead = "A chunk may have held several tokens, so their number is unknown, and so is token throughput."
+    else:
+        instead = "The server sends one token a chunk, so the chunks were counted."
+    wrong = [sample for sample in good if sample.miscounted is not None]
+    if uncounted := sum(not sample.counted for sample in good) - len(wrong):
+        yield "no-usage", f"The server gave no token counts for {uncounted} of {len(good)} requests. {instead}"
+    if wrong:
+        yield (
+            "wrong-usage",
+            f"The server's token count does not fit the stream in {len(wrong)} of {len(good)} replies: one claims "
+            f"{wrong[0].miscounted} tokens, where {wrong[0].asked_in_all} were asked for and {wrong[0].chunks} chunks "
+            f"came. {instead}",
+        )
+
+
+def _lengths(load: Load, good: list[Sample]) -> Iterator[Doubt]:
+    short = [sample for sample in good if sample.came_short]
     if short and load.ignore_eos:
-        got, asked = (fmean(getattr(s, name) for s in short) for name in ("output_tokens", "asked_output"))
+        got = fmean(sample.output_tokens or 0 for sample in short)
+        asked = fmean(sample.asked_in_all for sample in short)
         yield (
             "short-outputs",
             f"{len(short)} of {len(good)} replies came short ({got:.0f} tokens of {asked:.0f}, on average): the server "

@@ -11,13 +11,12 @@ from statistics import fmean
 
 from .connection import Pool
 from .prompts import Prompts
-from .reply import Sample
+from .sample import Sample
 from .spec import Load
 
 TICK = 0.05
 SILENCE = 900  # seconds with no byte on any connection, after which the server counts as hung
 GIVE_UP_AFTER = 200  # failures in a row, in a load that only the clock would end
-OPEN_LOOP_CONNECTIONS = 32
 # Streams start this far apart. Sent within microseconds, requests would queue unread in the server's sockets, and a
 # first wave's TTFT would show our burst, not the engine.
 STAGGER, LONGEST_RAMP = 0.0003, 0.1
@@ -32,7 +31,7 @@ class Hooks:
 
 @dataclass
 class Phase:
-    name: str  # warmup or timed
+    name: str  # warmup, timed or probe
     requests: int | None
     samples: list[Sample] = field(default_factory=list)  # in order of sending
     finished: int = 0
@@ -41,7 +40,12 @@ class Phase:
     cpu_seconds: float = 0.0
     lags: list[float] = field(default_factory=list)  # how late the event loop was for each tick
     last_heard: float = 0.0
-    stopped: bool = False
+    stopped: bool = False  # from outside
+    abandoned: bool = False  # because the server no longer answered
+
+    @property
+    def completed(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.failure is None]
 
     @property
     def progress(self) -> str:
@@ -67,10 +71,15 @@ class Driver:
 
     async def run(self) -> None:
         load, phase = self.load, self.phase
-        streams = min(load.conc or OPEN_LOOP_CONNECTIONS, phase.requests or 2**31)
+        if self.pool.closed:
+            phase.start = phase.end = time.monotonic()
+            return
+        streams = load.connections(phase.requests)
         await self.pool.prepare(streams)
         with self.hooks.window() if phase.name == "timed" else nullcontext():
             await self._load(streams)
+        if self.pool.shortage:
+            raise self.pool.shortage
 
     async def _load(self, streams: int) -> None:
         load, phase = self.load, self.phase
@@ -92,8 +101,9 @@ class Driver:
     def _requests(self) -> Iterator[tuple[bytes, Sample]]:
         seeded = random.Random(f"{self.load.seed} {self.phase.name} lengths")
         for index in self.indexes:
-            hopeless = self.phase.requests is None and self.failures_in_a_row >= GIVE_UP_AFTER
-            if self.pool.closed or hopeless or self._over(time.monotonic()):
+            if self.phase.requests is None and self.failures_in_a_row >= GIVE_UP_AFTER:
+                self.phase.abandoned = True
+            if self.pool.closed or self.phase.abandoned or self._over(time.monotonic()):
                 return
             yield self.prompts.make(index, seeded)
 
@@ -153,6 +163,7 @@ class Driver:
                 self.phase.stopped = True
                 self.pool.close()
             elif now - self.pool.last_heard > SILENCE:
+                self.phase.abandoned = True
                 self.pool.close("timeout", f"the server sent nothing for {SILENCE} s")
             elif tick % round(1 / TICK) == 0:
                 self.pool.catch_up()

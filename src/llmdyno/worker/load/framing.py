@@ -4,7 +4,10 @@ A general client costs more for each streamed token than everything else here to
 engine's image. Responses need little: a status, and a body that is chunked, counted, or ended by the close.
 """
 
+from .compression import Inflater, Undecodable, inflater_for
+
 MAX_LINE = 65536
+_TLS_ALERT = b"\x15\x03"
 
 
 class Malformed(ValueError):
@@ -14,12 +17,14 @@ class Malformed(ValueError):
 class Response:
     def __init__(self) -> None:
         self.status = 0  # until the head is whole
+        self.location = ""
         self.chunked = False
         self.reusable = False
         self.complete = False
         self._left: int | None = None  # bytes of the body, or of the current chunk and its line end
         self._in_trailer = False
         self._held = b""
+        self._inflater: Inflater | None = None
 
     @property
     def ends_with_close(self) -> bool:
@@ -27,10 +32,20 @@ class Response:
 
     @property
     def between_chunks(self) -> bool:
-        return self.chunked and not (self._left or self._held or self._in_trailer)
+        """Whether the next read starts a chunk, whose bytes mean what they say."""
+        return self.chunked and not (self._left or self._held or self._in_trailer or self._inflater)
 
     def feed(self, data: bytes) -> bytes:
-        """The body's bytes among `data`."""
+        """The body's bytes among `data`, unpacked."""
+        body = self._unframe(data)
+        if self._inflater is None:
+            return body
+        try:
+            return self._inflater.feed(body)
+        except Undecodable as error:
+            raise Malformed(str(error)) from None
+
+    def _unframe(self, data: bytes) -> bytes:
         if self._held:
             data, self._held = self._held + data, b""
         if not self.status:
@@ -46,21 +61,26 @@ class Response:
         return data
 
     def _read_head(self, data: bytes) -> bytes:
+        if data.startswith(_TLS_ALERT):
+            raise Malformed("the server speaks TLS, so its URL must start with https://")
         if not b"HTTP/1.".startswith(data[:7]):
             raise Malformed("the answer is not HTTP/1.1")
         head, whole, rest = data.partition(b"\r\n\r\n")
         if not whole:
             return self._hold(data)
-        first, *lines = head.lower().split(b"\r\n")
+        first, *lines = head.decode("latin-1").split("\r\n")
         status = _number(first[9:12], 10)
         if status < 200:
             return self._read_head(rest)
-        headers = {name.strip(): value.strip() for name, _, value in (line.partition(b":") for line in lines)}
+        headers = {name.strip().lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
         self.status = status
-        self.chunked = b"chunked" in headers.get(b"transfer-encoding", b"")
-        if not self.chunked and (status in (204, 304) or b"content-length" in headers):
-            self._left = _number(headers.get(b"content-length", b"0"), 10)
-        closing = b"close" in headers.get(b"connection", b"") or first.startswith(b"http/1.0")
+        self.location = headers.get("location", "")
+        transfer = headers.get("transfer-encoding", "").lower()
+        self.chunked = "chunked" in transfer
+        self._inflater = inflater_for(headers.get("content-encoding") or transfer.replace("chunked", "").strip(", "))
+        if not self.chunked and (status in (204, 304) or "content-length" in headers):
+            self._left = _number(headers.get("content-length", "0"), 10)
+        closing = "close" in headers.get("connection", "").lower() or first.startswith("HTTP/1.0")
         self.reusable = not closing and not self.ends_with_close
         return rest
 
@@ -93,7 +113,7 @@ class Response:
         return b""
 
 
-def _number(digits: bytes, base: int) -> int:
+def _number(digits: bytes | str, base: int) -> int:
     try:
         if (number := int(digits, base)) >= 0:
             return number

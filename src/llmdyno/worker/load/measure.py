@@ -4,21 +4,25 @@ import asyncio
 import gc
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
-from .connection import Pool
-from .doubts import doubts
-from .driver import Driver, Hooks, Phase
+from . import adapt, descriptors, tally
+from .buffering import is_buffered
+from .client import Client
+from .doubts import adaptations, doubts
+from .driver import Hooks, Phase
 from .engine_metrics import EngineWatch
-from .prompts import Dialect, Prompts, plain_text
+from .prompts import plain_text
 from .spec import Load
 from .summary import Metrics, record, summarise
-from .target import ROUTES, Target
-from .words import Words, calibrate
+from .target import Target
 
-_REFUSALS = (400, 422)
+MAX_ADAPTATIONS = 8
+LONG_LOAD = 200  # requests; a shorter load costs little to run again
+COUNT_PROBE_TOKENS = 64
+PROBE_PATIENCE = 10  # seconds
 
 
 @dataclass
@@ -35,6 +39,11 @@ class Outcome:
     def window(self) -> dict[str, float]:
         return {"start": self.timed.start, "end": self.timed.end, "seconds": self.timed.end - self.timed.start}
 
+    @property
+    def failure(self) -> str | None:
+        """Why the figures must not be used, if so."""
+        return tally.failure(self.load, self.timed)
+
     def sample_lines(self) -> Iterator[str]:
         for phase in (self.warmup, self.timed):
             for sample in phase.samples:
@@ -42,8 +51,8 @@ class Outcome:
 
 
 def measure(target: Target, model: str, load: Load, hooks: Hooks | None = None) -> Outcome:
-    """Raises Unreachable if the server takes no connection."""
-    _allow_many_sockets()
+    """Raises Unreachable if the server takes no connection, or OutOfSockets if this process may open too few."""
+    descriptors.raise_limit()
     try:
         from uvloop import new_event_loop
     except ImportError:
@@ -51,7 +60,8 @@ def measure(target: Target, model: str, load: Load, hooks: Hooks | None = None) 
     loop = new_event_loop()
 
     async def run() -> Outcome:
-        return await _Session(target, model, load, hooks or Hooks()).run()
+        descriptors.check_room(load.connections(load.requests))
+        return await _Session(Client(target, model, load, hooks or Hooks())).run()
 
     try:
         return loop.run_until_complete(run())
@@ -60,75 +70,102 @@ def measure(target: Target, model: str, load: Load, hooks: Hooks | None = None) 
 
 
 class _Session:
-    def __init__(self, target: Target, model: str, load: Load, hooks: Hooks) -> None:
-        self.target = target
-        self.model = model
-        self.load = load
-        self.hooks = hooks
-        self.pool = Pool(target, ROUTES[load.endpoint], load.endpoint != "embeddings", load.request_timeout)
-        self.prompts = self._prompts(Dialect())
-        self.watch = EngineWatch(target)
-
-    def _prompts(self, dialect: Dialect) -> Prompts:
-        worded = not self.load.prompts and (self.load.endpoint == "chat" or not dialect.token_ids)
-        words = calibrate(self.target, self.model, self.load) if worded else Words()
-        return Prompts(self.load, self.model, dialect, words)
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.load = client.load
+        self.watch = EngineWatch(client.target)
+        self.cache_checked = False
+        self.discarded = 0  # timed requests of a form that was then given up
 
     async def run(self) -> Outcome:
         try:
-            warmup = await self._warm_up()
-            if await self._adapt(warmup):
-                warmup = await self._warm_up()
-            timed = await self._time()
-            if not warmup.samples and await self._adapt(timed):
-                timed = await self._time()
+            warmup, timed = await self._warm_up_and_time()
+            self._bound_probes(timed)
+            await self._count_uncounted(timed)
+            if await is_buffered(self.client, timed):
+                for sample in warmup.samples + timed.samples:
+                    sample.buffered = True
         finally:
-            self.pool.close()
+            self.client.pool.close()
             await asyncio.sleep(0)  # lets the transports close
         timed.stopped = timed.stopped or warmup.stopped
         return self._outcome(warmup, timed)
+
+    async def _warm_up_and_time(self) -> tuple[Phase, Phase]:
+        """Starts over whenever the requests had to change, so that all timed ones have one form."""
+        for _ in range(MAX_ADAPTATIONS):
+            warmup = await self._warm_up()
+            if await self._adapt(warmup, adapt.reported_hit_rate(warmup.samples)):
+                continue
+            if self._is_long() and self.load.repeats_prompts and await self._avoid_cache():
+                continue
+            timed = await self._time()
+            if not await self._adapt(timed, adapt.hit_rate(timed.samples, self.watch)):
+                return warmup, timed
+            self.discarded += len(timed.samples)
+        return await self._warm_up(), await self._time()
+
+    def _is_long(self) -> bool:
+        return self.load.requests is None or self.load.requests > LONG_LOAD
 
     async def _warm_up(self) -> Phase:
         phase = Phase("warmup", self.load.warmup)
         if self.load.warmup:
             # Given prompts are taken from the far end, so that the timed ones stay unseen where there are enough.
-            await Driver(self.load, phase, self.pool, self.prompts, self.hooks, -self.load.warmup).run()
+            await self.client.run(phase, first=-self.load.warmup)
         return phase
 
     async def _time(self) -> Phase:
-        phase = Phase("timed", self.load.requests)
-        with EngineWatch(self.target) as self.watch, _no_collections():
-            await Driver(self.load, phase, self.pool, self.prompts, self.hooks).run()
-        return phase
+        with EngineWatch(self.client.target) as self.watch, _no_collections():
+            return await self.client.run(Phase("timed", self.load.requests))
 
-    async def _adapt(self, phase: Phase) -> bool:
-        """If the server refused every request, look for a plainer form that it takes. ATOM takes no token ids."""
-        if not phase.samples or phase.stopped or any(sample.status not in _REFUSALS for sample in phase.samples):
+    async def _adapt(self, phase: Phase, hit_rate: float | None) -> bool:
+        if self.client.pool.closed:
             return False
-        plainer = [Dialect(token_ids=False), Dialect(extras=False)] if self.prompts.by_ids else []
-        for dialect in [*plainer, Dialect(token_ids=False, extras=False)]:
-            prompts, trial = self._prompts(dialect), Phase("warmup", 1)
-            await Driver(replace(self.load, conc=1), trial, self.pool, prompts, self.hooks, -1).run()
-            if trial.samples and trial.samples[0].failure is None:
-                self.prompts = prompts
-                return True
-        return False
+        if adapt.follow_redirect(self.client, phase) or await adapt.avoid_refusal(self.client, phase):
+            self.cache_checked = False
+            return True
+        return (hit_rate or 0) > adapt.CACHE_HIT_SHARE and await self._avoid_cache()
+
+    async def _avoid_cache(self) -> bool:
+        if self.cache_checked:
+            return False
+        self.cache_checked = True
+        return await adapt.avoid_cache(self.client)
+
+    def _bound_probes(self, timed: Phase) -> None:
+        """A request alone should be quicker than any under load, and the figures must not wait on one that hangs."""
+        slowest = max((sample.e2el for sample in timed.completed), default=0)
+        self.client.pool.timeout = min(self.load.request_timeout, PROBE_PATIENCE + 2 * slowest)
+
+    async def _count_uncounted(self, phase: Phase) -> None:
+        """Chunks may stand for tokens only if the server, asked for so many tokens, sends just as many chunks."""
+        uncounted = [sample for sample in phase.completed if sample.times and sample.output_tokens is None]
+        if not uncounted:
+            return
+        longest = max(len(sample.times) for sample in uncounted)
+        tokens = min(max(longest, 2), COUNT_PROBE_TOKENS)
+        probe = await self.client.probe(tokens)
+        if probe and len(probe.times) == tokens:
+            for sample in uncounted:
+                sample.output_tokens = sample.chunks
 
     def _outcome(self, warmup: Phase, timed: Phase) -> Outcome:
-        metrics, unmeasured = summarise(self.load, timed, self.prompts.by_ids)
+        prompts = self.client.prompts
+        metrics, unmeasured = summarise(self.load, timed, prompts.by_ids)
         figures, reason = self.watch.figures()
-        reported = [s for s in timed.samples if s.cached_tokens is not None and s.input_tokens]
-        if reported:  # these count our own requests alone, which /metrics does not
-            cached, total = (sum(getattr(s, name) for s in reported) for name in ("cached_tokens", "input_tokens"))
-            figures["prefix_cache_hit_rate"] = cached / total
+        figures["prefix_cache_hit_rate"] = adapt.hit_rate(timed.samples, self.watch)
         metrics |= figures
         unmeasured |= {name: reason for name, value in figures.items() if value is None}
         outputs = [
-            {"prompt": plain_text(self.prompts.given(sample.index)), "text": "".join(sample.text)}
-            for sample in timed.samples
-            if sample.text and sample.failure is None
+            {"prompt": plain_text(prompts.given(sample.index)), "text": "".join(sample.text)}
+            for sample in timed.completed
+            if sample.text
         ]
-        return Outcome(self.load, warmup, timed, metrics, unmeasured, doubts(self.load, timed, metrics), outputs)
+        cache_is_hidden = figures["prefix_cache_hit_rate"] is None and not self.watch.before
+        warnings = doubts(self.load, timed, metrics)
+        warnings += adaptations(self.client, self.discarded, cache_is_hidden and bool(timed.completed))
+        return Outcome(self.load, warmup, timed, metrics, unmeasured, warnings, outputs)
 
 
 @contextmanager
@@ -141,12 +178,3 @@ def _no_collections() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
-
-
-def _allow_many_sockets() -> None:
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 2**17 if hard == resource.RLIM_INFINITY else min(hard, 2**17)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

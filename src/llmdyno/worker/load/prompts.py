@@ -8,28 +8,41 @@ import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import accumulate
 from typing import Any
 
-from .reply import Sample
+from .sample import Sample
 from .spec import Load
 from .words import Words
 
-# Ordinary tokens in every common vocabulary: special ones lie below or above.
-TOKEN_IDS = range(1000, 30000)
+# The first are ordinary tokens in every common vocabulary: special ones lie below or above. The rest suit small ones.
+TOKEN_IDS = (range(1000, 30000), range(300, 1000), range(100, 250), range(4, 30))
 FRESH_TOKENS = 8  # every prompt opens with this many that no seed repeats, which defeats any prefix cache
+FRESH_WORDS = 4  # of some 200, so no two of a load's prompts are likely to open alike
 DEFAULT_OSL = 256
 CHARACTERS_PER_TOKEN = 4
 KEPT_TEXTS = 3
 _HOLE = "\0hole\0"
 
 
+class Uncached(Enum):
+    """How a given prompt is kept from hitting the prefix cache."""
+
+    SALT = auto()
+    NO_CACHE_PROMPT = auto()  # llama-server's own field
+    FRESH_WORDS = auto()  # this works anywhere, but changes the prompt
+    NOTHING = auto()
+
+
 @dataclass(frozen=True)
 class Dialect:
-    """What a server accepts beyond OpenAI's own API."""
+    """What a server accepts beyond the plainest request."""
 
-    token_ids: bool = True
-    extras: bool = True  # ignore_eos and cache_salt
+    token_ids: range | None = TOKEN_IDS[0]
+    ignore_eos: bool = True
+    usage: bool = True  # stream_options
+    uncached: Uncached = Uncached.SALT
 
 
 class Prompts:
@@ -37,12 +50,16 @@ class Prompts:
         self.load = load
         self.model = model
         self.dialect = dialect
-        self.by_ids = dialect.token_ids and load.endpoint != "chat" and not load.prompts
+        self.by_ids = bool(dialect.token_ids) and load.endpoint != "chat" and not load.prompts
         self.overhead = 0 if self.by_ids else words.overhead
+        self.words = words.single
         self.fresh = random.Random()
         self.order = random.Random(load.seed).sample(range(len(load.prompts)), len(load.prompts))
         if not load.prompts:
-            self.tokens = [b"%d," % id for id in TOKEN_IDS] if self.by_ids else [f" {w}".encode() for w in words.single]
+            if self.by_ids:
+                self.tokens = [b"%d," % id for id in dialect.token_ids or ()]
+            else:
+                self.tokens = [f" {word}".encode() for word in words.single]
             pool = random.Random(load.seed).choices(self.tokens, k=2 * (load.isl or 0) + 8192)
             self.pool, self.offsets = b"".join(pool), [0, *accumulate(map(len, pool))]
             self.prefixes = [b"".join(self.fresh.choices(self.tokens, k=load.prefix_len)) for _ in range(load.prefixes)]
@@ -65,7 +82,7 @@ class Prompts:
         text += self.pool[self.offsets[start] : self.offsets[start + own - fresh]]
         prompt = b"[%s]" % text[:-1] if self.by_ids else b'"%s"' % text[1:]
         body = self._body({"prompt": _HOLE}, osl).replace(json.dumps(_HOLE).encode(), prompt, 1)
-        return body, Sample(index, isl, None if load.endpoint == "embeddings" else osl)
+        return body, Sample(index, isl, self._asked(osl))
 
     def given(self, index: int) -> dict[str, Any]:
         return self.load.prompts[self.order[index % len(self.order)]]
@@ -74,11 +91,26 @@ class Prompts:
         prompt = self.given(index)
         own_length = prompt.get("osl") or math.ceil(prompt.get("reply_characters", 0) / CHARACTERS_PER_TOKEN)
         osl = self.load.osl or own_length or DEFAULT_OSL
-        salted = self.dialect.extras and not self.load.reuse_cache
-        body = self._body(prompt, osl, {"cache_salt": f"{self.fresh.getrandbits(96):x}"} if salted else {})
-        sample = Sample(index, None, None if self.load.endpoint == "embeddings" else osl)
+        way = Uncached.NOTHING if self.load.reuse_cache else self.dialect.uncached
+        extras: dict[str, Any] = {}
+        if way is Uncached.SALT:
+            extras["cache_salt"] = f"{self.fresh.getrandbits(96):x}"
+        elif way is Uncached.NO_CACHE_PROMPT:
+            extras["cache_prompt"] = False
+        elif way is Uncached.FRESH_WORDS:
+            prompt = _opened_with(" ".join(self.fresh.choices(self.words, k=FRESH_WORDS)) + "\n", prompt)
+        sample = Sample(index, None, self._asked(osl))
         sample.text = [] if index < KEPT_TEXTS else None
-        return body, sample
+        return self._body(prompt, osl, extras), sample
+
+    def _asked(self, osl: int) -> int | None:
+        if self.load.endpoint == "embeddings":
+            return None
+        for name in ("max_completion_tokens", "max_tokens"):
+            if name in self.load.extra_body:
+                limit = self.load.extra_body[name]
+                return limit if isinstance(limit, int) and limit > 0 else None
+        return osl
 
     def _body(self, prompt: dict[str, Any], osl: int, extras: dict[str, Any] | None = None) -> bytes:
         load = self.load
@@ -88,9 +120,10 @@ class Prompts:
         else:
             body["input" if load.endpoint == "embeddings" else "prompt"] = plain_text(prompt)
         if load.endpoint != "embeddings":
-            body |= {"max_tokens": osl, "temperature": load.temperature}
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
-            if load.ignore_eos and self.dialect.extras:
+            body |= {"max_tokens": osl, "temperature": load.temperature, "stream": True}
+            if self.dialect.usage:
+                body["stream_options"] = {"include_usage": True}
+            if load.ignore_eos and self.dialect.ignore_eos:
                 body["ignore_eos"] = True
         return json.dumps(body | (extras or {}) | load.extra_body, separators=(",", ":")).encode()
 
@@ -116,6 +149,17 @@ class Prompts:
             for kind, data in parts
         )
         return "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(chunks)).decode()
+
+
+def _opened_with(opening: str, prompt: dict[str, Any]) -> dict[str, Any]:
+    if "messages" not in prompt:
+        return {"prompt": opening + prompt["prompt"]}
+    first, *others = prompt["messages"]
+    content = first.get("content") or ""
+    if isinstance(content, str):
+        return {"messages": [first | {"content": opening + content}, *others]}
+    parts = [{"type": "text", "text": opening}, *content]
+    return {"messages": [first | {"content": parts}, *others]}
 
 
 def plain_text(prompt: dict[str, Any]) -> Any:

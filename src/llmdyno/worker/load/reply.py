@@ -1,68 +1,29 @@
 """One request's answer: which chunks carried tokens, when they came, and what the server counted."""
 
-import json
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .events import DONE, MAX_BODY, Events, decode, error_text
 from .framing import Malformed, Response
 from .likeness import Likeness
+from .sample import Sample
 
-_decode: Callable[[bytes], Any]
-try:
-    from msgspec.json import decode as _decode
-except ImportError:
-    _decode = json.loads
-
-FAILURES = ("connect", "http", "stream_error", "cut_off", "timeout", "malformed")
-MAX_BODY = 64 * 2**20
+COUNT_SLACK = 1  # an end token has no chunk, and a detokenizer's last text has no token
+MAX_CHOICES = 2**16
 
 
-@dataclass(slots=True)
-class Sample:
-    """Times are on the monotonic clock."""
-
-    index: int
-    asked_input: int | None
-    asked_output: int | None
-    due: float = 0.0  # latencies count from here
-    sent: float = 0.0
-    late: float = 0.0  # how much of the wait before sending was the client's own fault
-    ended: float = 0.0
-    times: "array[float]" = field(default_factory=lambda: array("d"))  # of the chunks that carried tokens
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cached_tokens: int | None = None
-    counted: bool = False  # by the server
+@dataclass
+class _Choice:
+    times: "array[float]" = field(default_factory=lambda: array("d"))
+    blank: list[int] = field(default_factory=list)  # which of the times had no text
+    blank_finish: bool = False
     finish_reason: str | None = None
-    status: int = 0
-    retried: bool = False  # a connection that had served before closed without a word
-    failure: str | None = None  # one of FAILURES, or `unfinished` when the load was stopped
-    error: str = ""
-    text: list[str] | None = None  # kept only where it starts as a list
 
     @property
-    def ttft(self) -> float | None:
-        return self.times[0] - self.due if self.times else None
-
-    @property
-    def e2el(self) -> float:
-        return self.ended - self.due
-
-    @property
-    def tpot(self) -> float | None:
-        if len(self.times) < 2 or (self.output_tokens or 0) < 2:
-            return None
-        return (self.times[-1] - self.times[0]) / ((self.output_tokens or 0) - 1)
-
-    @property
-    def itl(self) -> list[float]:
-        return [later - earlier for earlier, later in zip(self.times, self.times[1:], strict=False)]
-
-    def fail(self, kind: str, error: str) -> None:
-        if self.failure is None:
-            self.failure, self.error = kind, error
+    def texts(self) -> int:
+        return len(self.times) - len(self.blank)
 
 
 class Reply:
@@ -74,76 +35,86 @@ class Reply:
         self.done = False
         self.response = Response()
         self._likeness = Likeness()
-        self._events = 0
-        self._line = b""
-        self._whole = bytearray()  # all that is not an event
-        self._blank: list[int] = []  # which of the sample's times had no text
-        self._blank_finish = False
+        self._events = Events()
+        self._event_count = 0
+        self._torn_at: float | None = None  # when the last read ended within an event
+        self._whole = bytearray()  # a body that is not a stream
+        self._first = _Choice(sample.times)
+        self._choices: dict[object, _Choice] = {}
         self._usage: dict[str, Any] = {}
 
     def read(self, reads: Sequence[tuple[float, bytes]]) -> None:
         """Take what came from the socket, each read with its time. Raises Malformed."""
-        sample, response, index = self.sample, self.response, 0
+        sample, first, index = self.sample, self._first, 0
         while index < len(reads):
-            clean = response.between_chunks and not self._line
-            if clean and (index := self._likeness.take(reads, index, sample.times)) == len(reads):
+            clean = self._between_events()
+            if clean and (index := self._likeness.take(reads, index, first.times)) == len(reads):
                 break
             now, data = reads[index]
             index += 1
-            events, texts, usage = self._events, len(sample.times) - len(self._blank), self._usage
-            body = response.feed(data)
-            if response.status and not sample.status:
-                sample.status, self.streamed = response.status, self.streamed and response.status == 200
-            self._feed(body, now)
-            one_text = self._events == events + 1 and len(sample.times) - len(self._blank) == texts + 1
-            plain = self._usage is usage and not sample.finish_reason and sample.text is None
-            if clean and one_text and plain and response.between_chunks and not self._line:
+            events, texts, usage = self._event_count, first.texts, self._usage
+            self._parse(data, now)
+            one_text = self._event_count == events + 1 and first.texts == texts + 1
+            plain = self._usage is usage and not first.finish_reason and sample.text is None
+            if clean and one_text and plain and len(self._choices) == 1 and self._between_events():
                 self._likeness.learn(data)
 
-    def _feed(self, body: bytes, now: float) -> None:
-        if not self.streamed:
-            self._keep(body)
-            return
-        lines = (self._line + body).split(b"\n")
-        self._line = lines.pop()
-        for line in lines:
-            if line[:5] == b"data:":
-                self._event(line[5:], now)
-            elif line and not self.sample.times and not line.startswith((b":", b"event:", b"id:", b"retry:")):
-                self._keep(line)
-        if len(self._line) > MAX_BODY:
-            raise Malformed("an event does not end")
+    def _between_events(self) -> bool:
+        return self.response.between_chunks and not self._events.within_event
 
-    def _keep(self, body: bytes) -> None:
+    def _parse(self, data: bytes, now: float) -> None:
+        sample, response = self.sample, self.response
+        body = response.feed(data)
+        if response.status and not sample.status:
+            sample.status, sample.location = response.status, response.location
+            self.streamed = self.streamed and response.status == 200
+        if self.streamed:
+            self._feed(body, now)
+            return
         self._whole += body
         if len(self._whole) > MAX_BODY:
             raise Malformed(f"the answer is larger than {MAX_BODY // 2**20} MiB")
 
-    def _event(self, payload: bytes, now: float) -> None:
-        self._events += 1
-        try:
-            event = _decode(payload)
-        except (ValueError, RecursionError):
-            if payload.strip() in (b"[DONE]", b""):
-                self.done = self.done or b"DONE" in payload
-                return
-            event = _decode_loosely(payload)
-        try:
-            if usage := event.get("usage"):
-                self._usage = dict(usage)
-            if choices := event.get("choices"):
-                self._choice(choices[0], now)
-            if event.get("error") or event.get("object") == "error":
-                self.sample.fail("stream_error", _message(event))
-        except (AttributeError, TypeError, KeyError, ValueError):
-            raise Malformed("an event is not an OpenAI-style chunk") from None
+    def _feed(self, body: bytes, now: float) -> None:
+        if self._torn_at is not None:
+            self.sample.torn_seconds += now - self._torn_at
+        for event in self._events.feed(body):
+            self._event_count += 1
+            if event is DONE:
+                self.done = True
+                continue
+            try:
+                self._event(event, now)
+            except (AttributeError, TypeError, KeyError, ValueError):
+                raise Malformed("an event is not an OpenAI-style chunk") from None
+        self._torn_at = now if self._events.within_event else None
 
-    def _choice(self, choice: dict[str, Any], now: float) -> None:
-        sample = self.sample
-        if reason := choice.get("finish_reason"):
-            sample.finish_reason = str(reason)
-        if (delta := choice.get("delta")) is None:
-            text = choice.get("text")
+    def _event(self, event: dict[str, Any], now: float) -> None:
+        usage = event.get("usage")
+        if usage and isinstance(usage, dict):  # it may come in parts
+            self._usage = self._usage | {name: value for name, value in usage.items() if value}
+        seen: list[object] = []
+        for position, part in enumerate(event.get("choices") or ()):
+            key = part.get("index") or 0
+            if key in seen:
+                key = position
+            seen.append(key)
+            self._add(self._choice(key), part, now)
+        if event.get("error") or event.get("object") == "error":
+            self.sample.fail("stream_error", error_text(event))
+
+    def _choice(self, key: object) -> _Choice:
+        if key not in self._choices:
+            if len(self._choices) == MAX_CHOICES:
+                raise ValueError
+            self._choices[key] = _Choice() if self._choices else self._first
+        return self._choices[key]
+
+    def _add(self, choice: _Choice, part: dict[str, Any], now: float) -> None:
+        if reason := part.get("finish_reason"):
+            choice.finish_reason = self.sample.finish_reason = str(reason)
+        if (delta := part.get("delta")) is None:
+            text = part.get("text")
         else:
             text = delta.get("content") or delta.get("reasoning") or delta.get("reasoning_content")
             if not text and (calls := delta.get("tool_calls")):
@@ -151,11 +122,11 @@ class Reply:
             if not text and delta.get("role") and not reason:
                 return
         if not text:
-            self._blank.append(len(sample.times))
-            self._blank_finish = bool(reason)
-        elif sample.text is not None:
-            sample.text.append(str(text))
-        sample.times.append(now)
+            choice.blank.append(len(choice.times))
+            choice.blank_finish = bool(reason)
+        elif self.sample.text is not None and choice is self._first:
+            self.sample.text.append(str(text))
+        choice.times.append(now)
 
     def close(self, now: float) -> None:
         """The body has ended, or the request has failed."""
@@ -170,81 +141,108 @@ class Reply:
     def _conclude(self, now: float) -> None:
         sample = self.sample
         if sample.status != 200:
-            sample.fail("http", f"HTTP {sample.status}: {_message(bytes(self._whole))}")
+            sample.fail("http", f"HTTP {sample.status}: {error_text(bytes(self._whole)) or 'no reason was given'}")
         elif not self.streamed:
-            answer = _decode_loosely(bytes(self._whole))
+            answer = decode(bytes(self._whole))
             if not isinstance(answer, dict) or not answer.get("data"):
-                raise Malformed(f"the answer holds no embedding: {_message(answer)}")
-            self._count(answer["usage"] if isinstance(answer.get("usage"), dict) else {})
+                raise Malformed(f"the answer holds no embedding: {error_text(answer)}")
+            if isinstance(answer.get("usage"), dict):
+                self._count_input(answer["usage"])
+            sample.counted = sample.input_tokens is not None
         else:
-            if self._line:
-                self._feed(b"\n", now)
+            if self._events.within_event:
+                self._feed(b"\n\n\n", now)
             self._conclude_stream()
 
     def _conclude_stream(self) -> None:
-        sample = self.sample
-        if not sample.times and self._whole.strip():
-            raise Malformed(f"the answer is not a stream of events: {_message(bytes(self._whole))}")
-        if sample.finish_reason in ("abort", "error"):
-            sample.fail("stream_error", f"the server gave up on the request (finish_reason {sample.finish_reason})")
-        if not (self.done or sample.finish_reason):
+        sample, choices = self.sample, self._real_choices()
+        if not choices and self._events.stray.strip():
+            raise Malformed(f"the answer is not a stream of events: {error_text(bytes(self._events.stray))}")
+        reasons = [choice.finish_reason for choice in choices]
+        for reason in ("abort", "error"):
+            if reason in reasons:
+                sample.fail("stream_error", f"the server gave up on the request (finish_reason {reason})")
+        if not self.done and not (reasons and all(reasons)):
             sample.fail("cut_off", "the stream ended before the reply did")
         if sample.failure:
             return
-        self._count(self._usage)
-        if not sample.counted and sample.finish_reason == "length":
-            sample.output_tokens = sample.asked_output
-        self._drop_blanks_without_tokens()
-        if not sample.times:
+        if not choices:
             raise Malformed("the stream held no token")
-        if sample.output_tokens is None:
-            sample.output_tokens = len(sample.times)
-        sample.ended = sample.times[-1]  # the usage chunk and [DONE] may come much later
+        self._count_input(self._usage)
+        self._count_output(choices)
+        timed = sorted(filter(None, (self._token_times(choice, len(choices)) for choice in choices)))
+        if not timed:
+            raise Malformed("the stream held no token")
+        sample.times, sample.other_times = timed[0], tuple(timed[1:])
+        if not sample.counted and sample.chunks == sample.asked_in_all:  # then no chunk can have held two tokens
+            sample.output_tokens = sample.chunks
+        sample.ended = max(times[-1] for times in timed)  # the usage chunk and [DONE] may come much later
 
-    def _count(self, usage: dict[str, Any]) -> None:
+    def _real_choices(self) -> list[_Choice]:
+        """Some servers number their chunks in the field that is meant for the choice."""
+        choices = [choice for choice in self._choices.values() if choice.times]
+        finished = [choice for choice in choices if choice.finish_reason]
+        if len(choices) < 2 or len(finished) > 1 or any(choice.texts > 1 for choice in choices):
+            return choices
+        joined = _Choice(blank_finish=choices[-1].blank_finish, finish_reason=self.sample.finish_reason)
+        for choice in choices:
+            joined.blank += [len(joined.times) + place for place in choice.blank]
+            joined.times += choice.times
+        return [joined]
+
+    def _count_input(self, usage: dict[str, Any]) -> None:
         sample, details = self.sample, usage.get("prompt_tokens_details")
-        sample.input_tokens = _whole_number(usage.get("prompt_tokens"))
-        sample.output_tokens = _whole_number(usage.get("completion_tokens")) or None
-        sample.cached_tokens = _whole_number(details.get("cached_tokens")) if isinstance(details, dict) else None
-        sample.counted = (sample.output_tokens if self.streamed else sample.input_tokens) is not None
+        sample.input_tokens = _whole_number(usage.get("prompt_tokens")) or None
+        if isinstance(details, dict):
+            cached = _whole_number(details.get("cached_tokens"))
+            if cached is not None and cached <= (sample.input_tokens or 0):
+                sample.cached_tokens = cached
 
-    def _drop_blanks_without_tokens(self) -> None:
-        """A chunk with no text is a token (a special one, or half a character) or a signal. The count tells which."""
-        times, blank = self.sample.times, self._blank
-        surplus = len(times) - (self.sample.output_tokens or len(times) - len(blank))
-        if not blank or not surplus:
+    def _count_output(self, choices: list[_Choice]) -> None:
+        """The server's count is taken unless the stream contradicts it."""
+        sample = self.sample
+        claimed = _whole_number(self._usage.get("completion_tokens"))
+        total = _whole_number(self._usage.get("total_tokens"))
+        if not claimed and total and sample.input_tokens:
+            claimed = max(total - sample.input_tokens, 0)
+        if not claimed:
             return
-        closing = [blank.pop()] if self._blank_finish and blank[-1] == len(times) - 1 and len(times) > 1 else []
+        asked = (sample.asked_output or 0) * len(choices)
+        slack = COUNT_SLACK * len(choices)
+        too_few = claimed < sum(choice.texts for choice in choices) - slack and claimed != asked
+        too_many = asked and claimed > max(asked, sum(len(choice.times) for choice in choices)) + slack
+        if too_few or too_many:
+            sample.miscounted = claimed
+        else:
+            sample.output_tokens, sample.counted = claimed, True
+
+    def _token_times(self, choice: _Choice, choices: int) -> "array[float]":
+        """A chunk with no text is a token (a special one, or half a character) or a signal. The count tells which."""
+        sample, times, blank = self.sample, choice.times, list(choice.blank)
+        if sample.output_tokens:
+            tokens = max(sample.output_tokens // choices, choice.texts)
+        elif choice.finish_reason == "length" and choice.texts <= (sample.asked_output or 0) <= len(times):
+            tokens = sample.asked_output or 0
+        else:
+            tokens = choice.texts
+        surplus = len(times) - tokens
+        if not blank or not surplus:
+            return times
+        closing = []
+        if choice.blank_finish and blank[-1] == len(times) - 1 and len(times) > 1:
+            closing = [blank.pop()]
         if surplus > 0:
             dropped = set((closing + blank)[:surplus])
         else:
             # Chunks hold several tokens, so only its timing shows a greeting: no prefill can have come before it.
-            greeting = blank[:1] == [0] and len(times) > 1 and times[1] - times[0] > 10 * (times[0] - self.sample.sent)
+            greeting = blank[:1] == [0] and len(times) > 1 and times[1] - times[0] > 10 * (times[0] - sample.sent)
             dropped = set(closing + ([0] if greeting else []))
-        self.sample.times = array("d", (time for index, time in enumerate(times) if index not in dropped))
-
-
-def _decode_loosely(payload: bytes) -> Any:
-    try:
-        return _decode(payload)
-    except (ValueError, RecursionError):
-        try:
-            return json.loads(payload.decode(errors="replace"))  # takes NaN, and half a character
-        except (ValueError, RecursionError):
-            raise Malformed(f"not JSON: {payload.decode(errors='replace').strip()}") from None
+        return array("d", (time for index, time in enumerate(times) if index not in dropped))
 
 
 def _whole_number(value: object) -> int | None:
-    return value if isinstance(value, int) and 0 <= value < 2**40 else None
-
-
-def _message(answer: Any) -> str:
-    """The words of an error, from any of the shapes that servers give it."""
-    if isinstance(answer, bytes):
-        try:
-            answer = _decode_loosely(answer)
-        except Malformed:
-            answer = answer.decode(errors="replace")
-    while isinstance(answer, dict) and (inner := answer.get("error") or answer.get("message") or answer.get("detail")):
-        answer = inner
-    return " ".join(str(answer).split())
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    if 0 <= value < 2**40 and value == int(value):
+        return int(value)
+    return None

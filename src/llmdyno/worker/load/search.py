@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .descriptors import OutOfSockets
 from .measure import Outcome
 from .spec import Load
 
@@ -41,38 +42,44 @@ def search(load: Load, bounds: Search, run: Callable[[Load], Outcome]) -> tuple[
     """The outcome at the load found (at the lowest, if none passes), with `slo_concurrency`; and every trial."""
     outcomes: dict[int, Outcome] = {}
     passed: dict[int, bool] = {}
+    hindrance = ""  # why no further trial can be run or judged
 
     def passes(conc: int) -> bool:
-        if any(outcome.timed.stopped for outcome in outcomes.values()):
+        nonlocal hindrance
+        if hindrance:
             return False
         requests, warmup = conc * bounds.requests_per_stream, conc * bounds.warmup_per_stream
-        outcome = outcomes[conc] = run(replace(load, conc=conc, requests=requests, warmup=warmup))
-        passed[conc] = not outcome.timed.stopped and (outcome.metrics["goodput_share"] or 0) >= bounds.share
+        try:
+            outcome = outcomes[conc] = run(replace(load, conc=conc, requests=requests, warmup=warmup))
+        except OutOfSockets as error:
+            if not outcomes:
+                raise
+            hindrance = str(error)
+            return False
+        share = outcome.metrics["goodput_share"]
+        if outcome.timed.stopped:
+            hindrance = "it was stopped early"
+        elif share is None and outcome.metrics["completed"]:
+            hindrance = outcome.unmeasured["goodput_share"]
+        passed[conc] = not hindrance and not outcome.failure and (share or 0) >= bounds.share
         return passed[conc]
 
-    doubt: tuple[str, str] | None
     found = highest_passing(passes, bounds.lowest, bounds.highest)
     best = outcomes[found or bounds.lowest]
     best.metrics["slo_concurrency"] = found
+    best.timed.stopped = any(outcome.timed.stopped for outcome in outcomes.values())
     if found is None:
-        best.unmeasured["slo_concurrency"] = f"the limits are not met even at a concurrency of {bounds.lowest}"
-    if any(outcome.timed.stopped for outcome in outcomes.values()):
-        best.timed.stopped = True
-        doubt = "slo-unfinished", "The search was stopped early, so a higher load may meet the limits too."
+        unmet = f"the limits are not met even at a concurrency of {bounds.lowest}"
+        best.unmeasured["slo_concurrency"] = hindrance or unmet
+    if hindrance:
+        message = f"The search could not finish ({hindrance}), so a higher load may meet the limits too."
+        best.warnings.append({"code": "slo-unfinished", "message": message})
     elif found is None:
-        doubt = (
-            "slo-not-met",
-            f"The limits are not met even at a concurrency of {bounds.lowest}, whose figures these are.",
-        )
+        message = f"The limits are not met even at a concurrency of {bounds.lowest}, whose figures these are."
+        best.warnings.append({"code": "slo-not-met", "message": message})
     elif found == bounds.highest:
-        doubt = (
-            "slo-not-reached",
-            f"The limits still hold at {found}, the top of the search. Raise it to find the most.",
-        )
-    else:
-        doubt = None
-    if doubt:
-        best.warnings.append({"code": doubt[0], "message": doubt[1]})
+        message = f"The limits still hold at {found}, the top of the search. Raise it to find the most."
+        best.warnings.append({"code": "slo-not-reached", "message": message})
     shown = ("goodput_share", "output_throughput", "p90_ttft_ms", "p90_tpot_ms", "p90_e2el_ms")
     trials = [
         {"conc": c, "passed": passed[c]} | {name: o.metrics.get(name) for name in shown} for c, o in outcomes.items()

@@ -6,6 +6,7 @@ from typing import Any
 
 LIMITS = ("ttft", "tpot", "e2el")
 PERCENTILES = (90.0, 95.0, 99.0, 99.9)
+OPEN_LOOP_CONNECTIONS = 32
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Load:
     limits: dict[str, float] = field(default_factory=dict)  # milliseconds, for goodput
     percentiles: tuple[float, ...] = PERCENTILES
     request_timeout: float = 3600.0
+
+    @property
+    def repeats_prompts(self) -> bool:
+        return bool(self.prompts) and (self.requests is None or self.warmup + self.requests > len(self.prompts))
+
+    def connections(self, requests: int | None) -> int:
+        """How many are opened before a phase of so many requests."""
+        return min(self.conc or OPEN_LOOP_CONNECTIONS, requests or 2**31)
 
     @classmethod
     def of(cls, point: Mapping[str, Any]) -> "Load":

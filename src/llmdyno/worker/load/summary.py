@@ -8,10 +8,14 @@ from itertools import accumulate, chain
 from typing import Any
 
 from .driver import Phase
-from .reply import FAILURES, Sample
+from .sample import FAILURES, Sample
 from .spec import Load
+from .tally import tally
 
 Metrics = dict[str, float | None]
+
+BUFFERED = "the stream was buffered on its way, which hides when each token was made"
+UNCOUNTED = "the server gave no true count of its tokens, and a chunk may have held several"
 
 
 def percentile(ordered: Sequence[float], rank: float) -> float:
@@ -39,13 +43,24 @@ def meets(sample: Sample, limits: Mapping[str, float]) -> bool:
 
 def summarise(load: Load, phase: Phase, exact_input: bool) -> tuple[Metrics, dict[str, str]]:
     """The metrics, and why each None is None. With `exact_input` the prompts' lengths are known without the server."""
-    good = [sample for sample in phase.samples if sample.failure is None]
+    good = phase.completed
     failures = Counter(sample.failure for sample in phase.samples if sample.failure in FAILURES)
     duration = phase.end - phase.start
     inputs = [s.asked_input if s.input_tokens is None and exact_input else s.input_tokens for s in good]
     tokens_in = None if None in inputs else sum(filter(None, inputs))
-    tokens_out = None if load.endpoint == "embeddings" else sum(sample.output_tokens or 0 for sample in good)
-    met = sum(meets(sample, load.limits) for sample in good) if load.limits else None
+    generates = load.endpoint != "embeddings"
+    buffered = any(sample.buffered for sample in good)
+    uncounted = generates and any(sample.output_tokens is None for sample in good)
+    tokens_out = tokens_in_all = met = best_second = None
+    if generates and not uncounted:
+        tokens_out = sum(sample.output_tokens or 0 for sample in good)
+    if tokens_in is not None and not uncounted:
+        tokens_in_all = tokens_in + (tokens_out or 0)
+    limit_is_unknown = (buffered and "ttft" in load.limits) or ((buffered or uncounted) and "tpot" in load.limits)
+    if load.limits and not limit_is_unknown:
+        met = sum(meets(sample, load.limits) for sample in good)
+    if tokens_out and not buffered:
+        best_second = _best_second(good, phase.start)
 
     def rate(count: int | None) -> float | None:
         return count / duration if good and count is not None and duration > 0 else None
@@ -55,6 +70,7 @@ def summarise(load: Load, phase: Phase, exact_input: bool) -> tuple[Metrics, dic
         "completed": len(good),
         "failed": failures.total(),
         **{f"failed_{kind}": failures[kind] for kind in FAILURES},
+        **tally(load, phase).metrics(),
         "retried": sum(sample.retried for sample in phase.samples),
         "total_input_tokens": tokens_in,
         "total_output_tokens": tokens_out,
@@ -62,8 +78,8 @@ def summarise(load: Load, phase: Phase, exact_input: bool) -> tuple[Metrics, dic
         "request_goodput": rate(met),
         "goodput_share": met / (len(good) + failures.total()) if met is not None and good else None,
         "output_throughput": rate(tokens_out),
-        "total_token_throughput": rate(None if tokens_in is None else tokens_in + (tokens_out or 0)),
-        "max_output_tokens_per_s": _best_second(good, phase.start) if good and tokens_out else None,
+        "total_token_throughput": rate(tokens_in_all),
+        "max_output_tokens_per_s": best_second,
         "max_concurrent_requests": _most_at_once(phase.samples),
         **spread("ttft", (sample.ttft for sample in good), load.percentiles),
         **spread("tpot", (sample.tpot for sample in good), load.percentiles),
@@ -71,19 +87,22 @@ def summarise(load: Load, phase: Phase, exact_input: bool) -> tuple[Metrics, dic
         **spread("e2el", (sample.e2el for sample in good), load.percentiles),
         "client_cpu_share": phase.cpu_seconds / duration if duration > 0 else None,
     }
-    return metrics, {name: _why_not(name, load, bool(good)) for name, value in metrics.items() if value is None}
+    missing = [name for name, value in metrics.items() if value is None]
+    return metrics, {name: _why_not(name, load, bool(good), buffered, uncounted) for name in missing}
 
 
 def _best_second(samples: Sequence[Sample], start: float) -> float:
     """In tokens, where vLLM counts chunks. A reply's tokens are spread evenly over its chunks."""
     seconds: dict[int, float] = defaultdict(float)
     for sample in samples:
-        times, at = sample.times, 0
-        while at < len(times):
-            second = int(times[at] - start)
-            end = max(bisect_left(times, start + second + 1, at), at + 1)
-            seconds[second] += (end - at) * (sample.output_tokens or 0) / len(times)
-            at = end
+        tokens_a_chunk = (sample.output_tokens or 0) / sample.chunks
+        for times in sample.choices:
+            at = 0
+            while at < len(times):
+                second = int(times[at] - start)
+                end = max(bisect_left(times, start + second + 1, at), at + 1)
+                seconds[second] += (end - at) * tokens_a_chunk
+                at = end
     return max(seconds.values())
 
 
@@ -92,14 +111,20 @@ def _most_at_once(samples: Sequence[Sample]) -> int:
     return max(accumulate(change for _, change in changes), default=0)
 
 
-def _why_not(name: str, load: Load, any_completed: bool) -> str:
+def _why_not(name: str, load: Load, any_completed: bool, buffered: bool, uncounted: bool) -> str:
     if "goodput" in name and not load.limits:
         return "no latency limits were given"
     if not any_completed:
         return "no request completed"
-    if name in ("total_input_tokens", "total_token_throughput"):
+    if name == "total_input_tokens" or (name == "total_token_throughput" and not uncounted):
         return "the server did not count the prompts' tokens"
-    return "embeddings generate no tokens" if load.endpoint == "embeddings" else "no reply came in more than one chunk"
+    if load.endpoint == "embeddings":
+        return "embeddings generate no tokens"
+    if buffered and name not in ("total_output_tokens", "output_throughput", "total_token_throughput"):
+        return BUFFERED
+    if uncounted and "_itl_" not in name:
+        return UNCOUNTED
+    return "no reply came in more than one chunk"
 
 
 def record(sample: Sample, phase: Phase) -> dict[str, Any]:
@@ -121,6 +146,7 @@ def record(sample: Sample, phase: Phase) -> dict[str, Any]:
         "asked_output_tokens": sample.asked_output,
         "input_tokens": sample.input_tokens,
         "output_tokens": sample.output_tokens,
+        "choices": len(sample.choices),
         "cached_tokens": sample.cached_tokens,
         "finish_reason": sample.finish_reason,
         "retried": sample.retried,

@@ -3,16 +3,46 @@
 import http.client
 import json
 import re
+import ssl
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
+
+from .compression import Undecodable, inflater_for
 
 ROUTES = {"chat": "/chat/completions", "completions": "/completions", "embeddings": "/embeddings"}
 MAX_ANSWER = 16 * 2**20
+REDIRECTS = (301, 302, 303, 307, 308)
+MAX_REDIRECTS = 5
+_PATH_CHARACTERS, _QUERY_CHARACTERS = "/%:@=+,;!$&*()", "=&%+"
 
 
 class Unreachable(OSError):
-    pass
+    advice = "Is the server up, and the URL right?"
+
+
+class Untrusted(Unreachable):
+    advice = (
+        "If you trust this server, name its certificate or its authority's in SSL_CERT_FILE. "
+        "The URL's host must be one that the certificate names."
+    )
+
+
+class NotTls(Unreachable):
+    advice = "If the server speaks plain HTTP, start the URL with http://."
+
+
+class Redirected(Unreachable):
+    advice = "If that is the server you mean, give its URL. No request and no key was sent there."
+
+
+def unreachable(error: BaseException) -> Unreachable:
+    """A connection's error, by its cause."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return Untrusted(f"its TLS certificate is not trusted ({error.verify_message})")
+    if isinstance(error, ssl.SSLError):
+        return NotTls(f"the TLS handshake failed ({getattr(error, 'reason', None) or error})")
+    return Unreachable(str(error) or type(error).__name__)
 
 
 @dataclass(frozen=True)
@@ -47,16 +77,47 @@ class Target:
             text = text.replace(secret, "[redacted]")
         return text
 
+    def redirect_path(self, path: str, location: str) -> str:
+        """Where a redirect from `path` leads. Raises Redirected if that is another scheme, host or port."""
+        scheme = "https" if self.tls else "http"
+        try:
+            parts = urlsplit(urljoin(f"{scheme}://{self.authority}{path}", location))
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+        except ValueError:
+            raise Redirected("it redirects to something that is not a URL") from None
+        if not location:
+            raise Redirected("it redirects, and does not say where")
+        new_path = quote(parts.path or "/", safe=_PATH_CHARACTERS)
+        if (parts.scheme, parts.hostname, port) != (scheme, self.host, self.port):
+            place = quote(parts.netloc.rpartition("@")[2], safe=":[]")
+            raise Redirected(self.redact(f"it redirects to another server, {parts.scheme}://{place}{new_path}"))
+        if parts.query:
+            return f"{new_path}?{quote(parts.query, safe=_QUERY_CHARACTERS)}"
+        return new_path
+
     def call(self, method: str, route: str, body: object = None, timeout: float = 10) -> tuple[int, str]:
-        """The status and the text. No proxy is used and no redirect followed, so the key goes nowhere else."""
+        """The status and the text. No proxy is used and no redirect leaves the server, so the key goes nowhere else."""
+        path = self.path(route)
+        for _ in range(MAX_REDIRECTS + 1):
+            status, location, text = self._exchange(method, path, body, timeout)
+            if status not in REDIRECTS:
+                return status, text
+            path = self.redirect_path(path, location)
+        raise Unreachable(f"it redirects more than {MAX_REDIRECTS} times")
+
+    def _exchange(self, method: str, path: str, body: object, timeout: float) -> tuple[int, str, str]:
         kind = http.client.HTTPSConnection if self.tls else http.client.HTTPConnection
         connection = kind(self.host, self.port, timeout=timeout)
         try:
-            connection.request(method, self.path(route), None if body is None else json.dumps(body), self.headers())
+            connection.request(method, path, None if body is None else json.dumps(body), self.headers())
             answer = connection.getresponse()
-            return answer.status, answer.read(MAX_ANSWER).decode(errors="replace")
-        except (OSError, http.client.HTTPException) as error:
-            raise Unreachable(self.redact(str(error)) or type(error).__name__) from None
+            data = answer.read(MAX_ANSWER)
+            if inflater := inflater_for(answer.getheader("Content-Encoding", "")):
+                data = inflater.feed(data)
+            return answer.status, answer.getheader("Location", ""), data.decode(errors="replace")
+        except (OSError, http.client.HTTPException, Undecodable) as error:
+            cause = unreachable(error)
+            raise type(cause)(self.redact(str(cause))) from None
         finally:
             connection.close()
 
@@ -92,12 +153,12 @@ def parse_url(url: str, key: str = "") -> tuple[Target, str | None]:
         port = parts.port
     except ValueError:
         raise ValueError("its port is not a number from 1 to 65535") from None
-    path = quote(parts.path.rstrip("/"), safe="/%:@=+,;!$&*()")
+    path = quote(parts.path.rstrip("/"), safe=_PATH_CHARACTERS)
     endpoint = next((name for name, route in ROUTES.items() if path.endswith(route)), None)
     path = path.removesuffix(ROUTES[endpoint]) if endpoint else path
     version = re.search(r"/v\d+\w*(/openai)?$", path)
     api = version[0] if version else "" if endpoint else "/v1"
     tls = parts.scheme == "https"
     root = path[: version.start()] if version else path
-    query = quote(parts.query, safe="=&%+")
+    query = quote(parts.query, safe=_QUERY_CHARACTERS)
     return Target(parts.hostname, port or (443 if tls else 80), tls, root, api, query, key), endpoint

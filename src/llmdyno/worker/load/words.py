@@ -32,7 +32,10 @@ def calibrate(target: Target, model: str, load: Load) -> Words:
         text = " ".join(words)
         ask = {"messages": [{"role": "user", "content": text}]} if load.endpoint == "chat" else {"prompt": text}
         tokens = target.ask("/tokenize", {"model": model, **ask}).get("count")
-        return tokens if isinstance(tokens, int) else None
+        if isinstance(tokens, int):
+            return tokens
+        ids = target.ask("/tokenize", {"content": text}).get("tokens")  # llama-server's form
+        return len(ids) if ids and isinstance(ids, list) else None
 
     words = Words().single
     if (one := count(words[:1])) is None:

@@ -16,6 +16,7 @@ from ..context import Context
 from ..engines import engine_named
 from ..engines.base import ServerSpec
 from ..gpu_check import check_gpus
+from ..load.descriptors import OutOfSockets
 from ..load.driver import Hooks, Phase
 from ..load.measure import Outcome, measure
 from ..load.search import measure_point
@@ -25,7 +26,6 @@ from ..server import Server, ServerError
 
 TRACE_STEPS = {"timed": 16, "eager": 4}
 TRACE_SECONDS = (0.2, 10.0)  # the shortest and the longest window
-FAILED_SHARE = 0.1  # of the requests, beyond which the survivors' figures would mislead
 FLUSH_SECONDS = 30
 
 
@@ -99,7 +99,11 @@ class _Job:
         context.begin(point)
         hooks = Hooks(lambda: not self.server.alive(), partial(self._progress, point), partial(context.window, point))
         run = partial(measure, self.server.target, self.model, hooks=hooks)
-        outcome, trials = measure_point(point, self.load(point), run)
+        try:
+            outcome, trials = measure_point(point, self.load(point), run)
+        except OutOfSockets as error:  # lighter points can still run
+            context.report(point, {}, failure={"cause": "open-files", "evidence": str(error), "advice": error.advice})
+            return None
         with (context.point_folder(point) / "samples.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(outcome.sample_lines())
         failure = _failure(outcome)
@@ -166,18 +170,14 @@ class _Job:
 
 
 def _failure(outcome: Outcome) -> dict[str, str] | None:
-    failed = [sample for sample in outcome.timed.samples if sample.failure]
-    if outcome.metrics["completed"] and len(failed) <= FAILED_SHARE * len(outcome.timed.samples):
+    evidence = outcome.failure
+    if evidence is None:
         return None
-    error = failed[0].error if failed else "no request was sent"
-    too_long = any(words in error for words in ("context length", "maximum model length", "max_model_len"))
-    return {
-        "cause": "context-too-long" if too_long else "unknown",
-        "evidence": f"{len(failed)} of {len(outcome.timed.samples)} requests failed. The first: {error}",
-        "advice": "Shorten the lengths, or raise --max-model-len."
-        if too_long
-        else "samples.jsonl holds each request's error, and cmd.log the server's side.",
-    }
+    if any(words in evidence for words in ("context length", "maximum model length", "max_model_len")):
+        cause, advice = "context-too-long", "Shorten the lengths, or raise --max-model-len."
+    else:
+        cause, advice = "unknown", "samples.jsonl holds each request's error, and cmd.log the server's side."
+    return {"cause": cause, "evidence": evidence, "advice": advice}
 
 
 def _collect(pending: Path, folder: Path) -> None:
