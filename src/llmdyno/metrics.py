@@ -21,28 +21,61 @@ class Metric:
     higher_is_better: bool | None = None  # None where neither way is better, or the name does not tell
     short_heading: str = ""  # for a narrow column
     alias: str = ""  # what users may type for it
+    phrase: str = ""  # in a line of progress, with {} for the figure
+
+    @property
+    def is_listed(self) -> bool:
+        return self.name in METRICS
+
+    @property
+    def title(self) -> str:
+        """Beside figures that carry their unit. One that the table lacks goes by the name that its author gave it."""
+        return self.label if self.is_listed else self.name
 
     @property
     def heading(self) -> str:
-        return self.short_heading or f"{self.label} {self.unit}".strip()
+        """Above the figures that `cell` gives."""
+        if self.short_heading:
+            return self.short_heading
+        return f"{self.label} {self.unit}".strip() if self.is_listed else self.name
+
+    def cell(self, value: float | None) -> str:
+        """The figure, with its unit unless `heading` has it."""
+        heading_has_unit = self.is_listed and self.unit not in ("share", *_SCALED_UNITS)
+        return format_figure(value, "" if heading_has_unit else self.unit)
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("output_throughput", "Output", "tok/s", True, "Out tok/s", alias="throughput"),
-        Metric("input_throughput", "Input", "tok/s", True, "In tok/s"),
+        Metric("output_throughput", "Output", "tok/s", True, "Out tok/s", alias="throughput", phrase="{} tok/s out"),
+        Metric("input_throughput", "Input", "tok/s", True, "In tok/s", phrase="{} tok/s in"),
         Metric("total_token_throughput", "Throughput", "tok/s", True, "Total tok/s"),
-        Metric("request_throughput", "Requests", "req/s", True, "Req/s"),
+        Metric("request_throughput", "Requests", "req/s", True, "Req/s", phrase="{} req/s"),
         Metric("request_goodput", "Goodput", "req/s", True),
-        Metric("median_ttft_ms", "Median TTFT", "ms", False, "TTFT ms", alias="ttft"),
-        Metric("median_tpot_ms", "Median TPOT", "ms", False, "TPOT ms", alias="tpot"),
+        Metric("median_ttft_ms", "Median TTFT", "ms", False, "TTFT ms", alias="ttft", phrase="TTFT {} ms"),
+        Metric("median_tpot_ms", "Median TPOT", "ms", False, "TPOT ms", alias="tpot", phrase="TPOT {} ms"),
         Metric("median_itl_ms", "Median ITL", "ms", False, "ITL ms", alias="itl"),
         Metric("median_e2el_ms", "Median E2EL", "ms", False, "E2EL ms", alias="e2el"),
+        Metric("p90_ttft_ms", "P90 TTFT", "ms", False, "p90 TTFT ms"),
+        Metric("p90_tpot_ms", "P90 TPOT", "ms", False, "p90 TPOT ms"),
+        Metric("p90_e2el_ms", "P90 E2EL", "ms", False, "p90 E2EL ms"),
+        Metric("p99_ttft_ms", "P99 TTFT", "ms", False, "p99 TTFT ms"),
+        Metric("p99_tpot_ms", "P99 TPOT", "ms", False, "p99 TPOT ms"),
+        Metric("goodput_share", "Within limits", "share", True, "In limits"),
+        Metric("slo_concurrency", "Streams within limits", "", True),
+        Metric("max_kv_cache_usage", "KV cache at most", "share", None, "KV"),
         Metric("joules_per_output_token", "Energy per output token", "J", False, "J/tok", alias="energy"),
         Metric("joules_per_total_token", "Energy per token", "J", False),
         Metric("total_gpu_energy_j", "Energy", "J", False),
         Metric("avg_power_w", "Mean power", "W", False),
+        Metric("peak_power_w", "Peak power", "W", False),
+        Metric("power_capped_percent", "Power capped", "%"),
+        Metric("peak_temperature_c", "Peak temperature", "°C"),
+        Metric("mean_clock_mhz", "Mean clock", "MHz"),
+        Metric("mean_memory_clock_mhz", "Mean memory clock", "MHz"),
+        Metric("mean_busy_percent", "Mean busy", "%"),
+        Metric("peak_memory_bytes", "Peak memory", "B"),
         Metric("decode_bandwidth_share", "Decode, share of bandwidth", "share", True, "Of bandwidth"),
         Metric("prefill_compute_share", "Prefill, share of compute", "share", True, "Of compute"),
         Metric("duration", "Timed window", "s", False),
@@ -51,6 +84,13 @@ METRICS = {
     )
 }
 ALIASES = {metric.alias: metric.name for metric in METRICS.values() if metric.alias}
+# What reports show of any run that has them, beside its headline.
+KEY_METRICS = (
+    *("median_ttft_ms", "median_tpot_ms", "joules_per_output_token", "avg_power_w"),
+    *("decode_bandwidth_share", "prefill_compute_share"),
+)
+# The latencies of a request. Each has a metric for each statistic, such as p99_ttft_ms.
+LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2el": "End to end"}
 
 # Whether more is better, by whole words of a name. The first that matches decides; None is "cannot be told".
 _DIRECTIONS = (
@@ -62,6 +102,7 @@ _DIRECTIONS = (
     (r".*_[sjw]", False),
 )
 _UNITS = {"ms": "ms", "us": "µs", "s": "s", "w": "W", "c": "°C", "mhz": "MHz", "percent": "%", "bytes": "B"}
+_SCALED_UNITS = ("B", "B/s", "FLOP/s")
 _ACRONYMS = {"ttft", "tpot", "itl", "e2el", "gpu", "kv", "gemm", "bf16", "fp16", "fp32", "fp8", "int8"}
 
 
@@ -131,7 +172,7 @@ def format_figure(value: float | None, unit: str = "") -> str:
         return "-"
     if unit == "share":
         return f"{value:.0%}" if value >= 0.1 else f"{value:.1%}"
-    if unit in ("B", "B/s", "FLOP/s"):
+    if unit in _SCALED_UNITS:
         step = min(int(math.log10(abs(value)) // 3), 5) if abs(value) >= 1 else 0
         value, unit = value / 1000**step, " kMGTP"[step].strip() + unit
     digits = 0 if value == 0 or abs(value) >= 1000 else min(6, max(1, 2 - math.floor(math.log10(abs(value)))))

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from itertools import pairwise
-from types import SimpleNamespace
+from pathlib import Path
 from xml.etree import ElementTree
 
 from hypothesis import given
@@ -14,6 +14,8 @@ from markdown_it import MarkdownIt
 from llmdyno.report.ci_files import write_ci_files
 from llmdyno.report.ci_junit import render_junit
 from llmdyno.report.ci_summary import MAX_BYTES, render_summary
+from llmdyno.results.result import Result
+from llmdyno.results.store import Run
 from llmdyno.results.verdicts import Verdict
 
 NASTY = "a|b <img src=x> **c** `d` [e](f) @g :smile: \\ &amp; ]]> ~~h~~"
@@ -34,7 +36,7 @@ FAILED = {
     "status": "failed",
     "failure": {"cause": "gpu-fault", "evidence": "two\nlines \x1b[31m\x00\ud800", "advice": "Reset it."},
 }
-RESULTS = [OK, FAILED, {"gpu": "Right", "model": "acme/late", "status": "interrupted"}]
+RESULTS = list(map(Result.from_json, [OK, FAILED, {"gpu": "Right", "model": "acme/late", "status": "interrupted"}]))
 SKIPPED = [{"gpu": "Left", "model": "acme/gated", "reason": "no token"}]
 VERDICTS = [
     Verdict(gpu="Left", model=word, verdict=word, message="why")
@@ -61,14 +63,14 @@ def test_the_summary_gives_failures_figures_warnings_and_skips():
     shown = tables(render_summary("b1", RESULTS, SKIPPED, VERDICTS, MAX_BYTES))
     assert list(shown) == ["Nightly", "Failures", "Regression gate", "Results", "Warnings", "Skipped"]
     assert shown["Failures"] == [["Right", NASTY, "gpu-fault", "two lines [31m ?", "Reset it."]]
-    assert shown["Results"][0] == ["Left", "acme/fast", "✅ ok", "1,234 tok/s", "21.5 ms", "-", "throttled"]
+    assert shown["Results"][0] == ["Left", "acme/fast", "✅ ok", "1,234 tok/s", "21.5 ms", "throttled"]
     assert [row[1] for row in shown["Regression gate"] if "✅" in row[2]] == ["faster", "same"]
     assert shown["Skipped"] == [["Left", "acme/gated", "no token"]]
 
 
 @given(st.text(st.characters(min_codepoint=32, max_codepoint=126), min_size=1))
 def test_any_name_stays_text(name):
-    results = [OK | {"model": name}]
+    results = [Result.from_json(OK | {"model": name})]
     assert tables(render_summary("b1", results, [], [], MAX_BYTES))["Results"][0][1] == " ".join(name.split())
     assert ElementTree.fromstring(render_junit("b1", results, [], [])).find(".//testcase").get("name") == name
 
@@ -96,13 +98,13 @@ def run_in(logs, name, result):
     folder = logs / "GPU" / "MODEL" / name
     (folder / "traces").mkdir(parents=True)
     (folder / "result.json").write_text("{}")
-    return SimpleNamespace(dir=folder, result=result)
+    return Run(folder, Result.from_json(result))
 
 
 def test_a_huge_summary_is_cut_to_what_the_step_has_left(tmp_path):
     summary = tmp_path / "summary.md"
     summary.write_text("earlier\n" * 1000)
-    runs = [SimpleNamespace(result=OK | {"model": "é" * 200})] * 4000 + [SimpleNamespace(result=FAILED)]
+    runs = [Run(Path(), Result.from_json(OK | {"model": "é" * 200}))] * 4000 + [Run(Path(), RESULTS[1])]
     write_ci_files("b1", runs, [], [], summary, None, None)
     text = summary.read_text()
     assert MAX_BYTES - 1000 < summary.stat().st_size <= MAX_BYTES
@@ -131,14 +133,14 @@ def test_artifacts_hold_this_batch_alone_under_names_that_upload(tmp_path):
 
 
 def test_one_file_that_cannot_be_written_does_not_cost_the_others(tmp_path, capsys):
-    write_ci_files("b1", [SimpleNamespace(result=OK)], [], [], tmp_path, tmp_path / "junit.xml", None)
+    write_ci_files("b1", [Run(Path(), RESULTS[0])], [], [], tmp_path, tmp_path / "junit.xml", None)
     assert "ci-file-not-written" in capsys.readouterr().err
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("tests") == "1"
 
 
 def test_a_run_with_a_trace_says_where_its_time_went(tmp_path):
     run = run_in(tmp_path, "traced", OK | {"traces": [{"path": "traces/t.json", "kind": "timed"}], "format": 1})
-    (run.dir / "result.json").write_text(json.dumps(run.result))
+    (run.dir / "result.json").write_text(json.dumps(run.result.to_json()))
     kernel = {"ph": "X", "cat": "kernel", "name": "Cijk_Alik_Bljk", "pid": 0, "tid": 1, "ts": 0, "dur": 900}
     (run.dir / "traces/t.json").write_text(json.dumps({"traceEvents": [kernel | {"args": {"device": 0, "stream": 1}}]}))
     write_ci_files("b1", [run], [], [], tmp_path / "summary.md", None, None)

@@ -120,7 +120,7 @@ def test_a_launchs_folder_cannot_point_outside_its_run(logs):
     for place in (f"../{other.name}", str(other), "link"):
         run = read_run(write_run(logs, len(place)))
         (run.dir / "link").symlink_to(other)
-        run.raw["launches"][0]["dir"] = place
+        run.result.launches[0].dir = place
         assert details.telemetry(run) is None
 
 

@@ -5,11 +5,14 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from llmdyno.analysis.pareto import front, knee, tradeoffs
 from llmdyno.errors import InputError
 from llmdyno.report.serving_formats import inferencex_rows, vllm_result
 from llmdyno.results.foreign import looks_foreign, read_foreign
+from llmdyno.results.result import Result
+from llmdyno.workloads.offline import OfflinePoint
 from tests.support.in_process import llmdyno, llmdyno_json
 
 METRICS = {"completed": 80, "failed": 0, "total_token_throughput": 9000.0, "output_throughput": 1000.0}
@@ -18,7 +21,7 @@ METRICS |= {"p99.9_tpot_ms": 40.0, "mean_itl_ms": None, "avg_power_w": 700.0}
 
 
 def run(conc=8, isl=8192, gpus=4, **metrics):
-    return {
+    data = {
         "gpu": "left card",
         "model": "org/Big-FP8",
         "engine": "sglang",
@@ -30,6 +33,7 @@ def run(conc=8, isl=8192, gpus=4, **metrics):
         "setup": {"image": "image:1", "settings": {"tp": gpus // 2, "pp": 2, "ep": 2, "speculation": "mtp:2"}},
         "hardware": {"gpus": [{"product": "AMD Instinct MI355X"}] * gpus},
     }
+    return Result.from_json(data)
 
 
 @given(st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6)), max_size=12))
@@ -46,6 +50,19 @@ def test_the_knee_is_where_a_step_costs_twice_its_fixed_part():
     assert knee(points[:4]) is knee(points[5:]) is knee([]) is None
 
 
+def test_a_card_that_saturates_has_its_knee_at_the_last_load_that_gains():
+    speeds = {1: (5.4, 5.4), 2: (6.0, 12.0), 4: (4.64, 18.56), 8: (2.57, 17.0)}
+    runs = [run(conc, gpus=1, median_tpot_ms=1000 / user, total_token_throughput=gpu) for conc, (user, gpu) in speeds.items()]
+    for order in (runs, runs[::-1]):
+        (curve,) = tradeoffs(order).values()
+        assert [found.result.point.conc for found in curve if found.knee] == [4]
+
+    # That another server did worse under a heavier load says nothing of this one.
+    runs[-1].point.server = "tp=2"
+    (curve,) = tradeoffs(runs).values()
+    assert not any(found.knee for found in curve)
+
+
 def test_runs_compete_per_gpu_and_only_at_equal_lengths():
     runs = [
         run(),
@@ -59,7 +76,7 @@ def test_runs_compete_per_gpu_and_only_at_equal_lengths():
 
 
 def test_inferencex_rows_are_per_gpu_and_in_seconds():
-    (row,) = inferencex_rows([run(), run() | {"status": "failed"}, run() | {"point": {"workload": "text"}}])
+    (row,) = inferencex_rows([run(), replace(run(), status="failed"), replace(run(), point=OfflinePoint(workload="text"))])
     assert row == {
         "hw": "mi355x",
         "image": "image:1",
@@ -80,7 +97,7 @@ def test_inferencex_rows_are_per_gpu_and_in_seconds():
         "disagg": False,
         "is_multinode": False,
         "avg_power_w": 700,
-        "warnings": run()["warnings"],
+        "warnings": run().warnings,
         "tput_per_gpu": 2250,
         "output_tput_per_gpu": 250,
         "input_tput_per_gpu": 2000,
@@ -104,7 +121,7 @@ def test_what_is_written_reads_back(tmp_path, write, encoding):
     for name in ("total_token_throughput", "output_throughput", "median_ttft_ms", "p99.9_tpot_ms", "mean_itl_ms"):
         assert result["metrics"][name] == METRICS[name]
     assert [result["point"][key] for key in ("isl", "osl", "conc")] == [8192, 1024, 8]
-    assert result["warnings"] == run()["warnings"]
+    assert result["warnings"] == run().warnings
 
 
 def test_vllms_zeros_for_a_failed_run_are_not_figures(tmp_path):

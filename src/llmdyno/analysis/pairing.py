@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmdyno.analysis.pareto import gpu_count
 from llmdyno.analysis.workloads import unlike, work_key, work_text
 from llmdyno.errors import InputError, Notice, notice
 from llmdyno.results.store import Run
@@ -31,7 +30,7 @@ def _cases(runs: Sequence[Run], coarse: bool) -> dict[Case, list[Run]]:
     for run in runs:
         result = run.raw
         server = f"{result.get('engine')} {result.get('point', {}).get('server')}"
-        case = Case(work_key(result, coarse=coarse), result["model"], result["gpu"], gpu_count(result), server)
+        case = Case(work_key(result, coarse=coarse), result["model"], result["gpu"], run.result.gpu_count, server)
         cases.setdefault(case, []).append(run)
     return cases
 

@@ -1,12 +1,13 @@
 """The trade between a GPU's throughput and each user's speed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from llmdyno.metrics import number
+from llmdyno.results.result import Result
+from llmdyno.workloads import work_key
+from llmdyno.workloads.serving import ServingPoint
 
-Result = Mapping[str, Any]
 Pair = tuple[float, float]
 
 
@@ -19,6 +20,19 @@ class Tradeoff:
     knee: bool
 
 
+class Curve(NamedTuple):
+    """Runs compete only when they did the same work on the same kind of card."""
+
+    card: str
+    model: str
+    work: object
+
+
+class Load(NamedTuple):
+    server: object  # levels compare only on one server
+    level: float
+
+
 def front(points: Sequence[Pair]) -> list[int]:
     """The indexes of the points that no other beats in one way without losing in the other, by rising x."""
     kept: list[int] = []
@@ -28,47 +42,65 @@ def front(points: Sequence[Pair]) -> list[int]:
     return kept[::-1]
 
 
-def knee(points: Sequence[Pair]) -> int | None:
+def knee(points: Sequence[Pair], loads: Sequence[Load] | None = None) -> int | None:
     """Where x times y is greatest: beyond it, 1% more of either costs over 1% of the other.
 
-    Serving's fronts are nearly straight, so a rule by curvature would pick noise. At an end of the front the knee lies
-    outside what was measured, and there is none.
+    Serving's fronts are nearly straight, so a rule by curvature would pick noise. There is a knee only where something
+    was measured on both sides of it: points of the front, or a lighter and a heavier load of the same server, which
+    are off the front if the card saturates. Without `loads`, the points are of one server, by rising load.
     """
     indexes = front(points)
-    best = max(indexes, key=lambda index: points[index][0] * points[index][1], default=None)
-    return None if best is None or points[best] in (points[indexes[0]], points[indexes[-1]]) else best
+    if not indexes:
+        return None
+    best = max(indexes, key=lambda index: points[index][0] * points[index][1])
+    if points[best] not in (points[indexes[0]], points[indexes[-1]]):
+        return best
+    loads = loads or [Load(None, index) for index in range(len(points))]
+    levels = [load.level for load in loads if load.server == loads[best].server]
+    return best if min(levels) < loads[best].level < max(levels) else None
 
 
-def gpu_count(result: Result) -> int:
-    """An endpoint's GPUs are not known unless the user says, and then count as one."""
-    return len(result.get("hardware", {}).get("gpus", [])) or 1
+def load_level(result: Result) -> float | None:
+    """Its requests a second, or else its streams."""
+    point = result.point
+    if not isinstance(point, ServingPoint):
+        return None
+    return point.rate or point.conc or result.figure("slo_concurrency")
+
+
+def _load_of(result: Result) -> Load:
+    is_open_loop = isinstance(result.point, ServingPoint) and bool(result.point.rate)
+    server = result.point.server, result.engine, result.setup.url, result.label, result.gpu_count, is_open_loop
+    return Load(server, load_level(result) or 0)
 
 
 def speeds(result: Result) -> Pair | None:
-    metrics = result.get("metrics", {})
-    tpot, throughput = number(metrics.get("median_tpot_ms")), number(metrics.get("total_token_throughput"))
-    if result.get("status", "ok") != "ok" or not tpot or not throughput:
+    tpot, throughput = result.figure("median_tpot_ms"), result.figure("total_token_throughput")
+    if not (result.is_ok and tpot and throughput):
         return None
-    return 1000 / tpot, throughput / gpu_count(result)
+    return 1000 / tpot, throughput / result.gpu_count
 
 
-def curve_of(result: Result) -> tuple[Any, ...]:
-    """Runs compete only when they did the same work on the same kind of card."""
-    point = result.get("point", {})
-    shape = (point.get(key) or None for key in ("isl", "osl", "prefix_len", "pictures", "dataset"))
-    card = (result.get("hardware", {}).get("gpus") or [{}])[0].get("product")  # equal cards split a sweep
-    return card or result.get("gpu"), result.get("model"), *shape
+def curve_of(result: Result) -> Curve:
+    card = result.card.product or result.gpu  # equal cards split a sweep
+    point = result.point
+    if isinstance(point, ServingPoint):
+        return Curve(card, result.model, (point.isl, point.osl, point.prefix_len, point.pictures, point.dataset))
+    return Curve(card, result.model, work_key(point))
 
 
-def tradeoffs(results: Iterable[Result]) -> dict[tuple[Any, ...], list[Tradeoff]]:
-    """The runs that have both figures, in their order, by `curve_of`."""
-    curves: dict[tuple[Any, ...], list[tuple[Result, Pair]]] = {}
+def tradeoffs(results: Iterable[Result]) -> dict[Curve, list[Tradeoff]]:
+    """The runs under a load that have both figures, in their order."""
+    curves: dict[Curve, list[tuple[Result, Pair]]] = {}
     for result in results:
-        if pair := speeds(result):
+        pair = speeds(result)
+        if pair and isinstance(result.point, ServingPoint):
             curves.setdefault(curve_of(result), []).append((result, pair))
-    found = {}
-    for key, members in curves.items():
-        pairs = [pair for _, pair in members]
-        best, bend = set(front(pairs)), knee(pairs)
-        found[key] = [Tradeoff(result, *pair, at in best, at == bend) for at, (result, pair) in enumerate(members)]
-    return found
+    return {curve: _traded(members) for curve, members in curves.items()}
+
+
+def _traded(members: list[tuple[Result, Pair]]) -> list[Tradeoff]:
+    pairs = [pair for _, pair in members]
+    on_front = set(front(pairs))
+    bend = knee(pairs, [_load_of(result) for result, _ in members])
+    return [Tradeoff(result, *pair, at in on_front, at == bend) for at, (result, pair) in enumerate(members)]

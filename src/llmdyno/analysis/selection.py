@@ -1,7 +1,7 @@
 """Stored runs from several places: each once, and the damaged ones set apart."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,8 @@ from typing import Any
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Notice, suggest
 from llmdyno.results.foreign import looks_foreign, read_foreign
-from llmdyno.results.store import RESULT, Run, find_runs, parse_result, scan_runs
-
-Table = dict[str, Any]
+from llmdyno.results.result import Result
+from llmdyno.results.store import RESULT, Run, UnreadableRun, parse_result, scan_named, scan_runs
 
 
 @dataclass
@@ -20,54 +19,86 @@ class Selection:
     warnings: list[Notice] = field(default_factory=list)
 
 
-def _read(name: str, logs: Path) -> tuple[list[Run], list[InputError]]:
+def _read(name: str, logs: Path) -> tuple[list[Run], list[UnreadableRun]]:
     path = Path(os.path.expanduser(name))
     if os.path.isfile(path) and path.name != RESULT:
         if not looks_foreign(path):
             raise InputError(f"{path} is not a result.", "Name a run's folder, or a folder of runs such as .logs/.")
         return [Run(path, parse_result(result, path)) for result in read_foreign(path)], []
-    return scan_runs(path.resolve()) if name and os.path.exists(path) else (find_runs(logs, name), [])
+    if name and os.path.exists(path):
+        return scan_runs(path.resolve())
+    return scan_named(logs, name)
 
 
 def _progress(run: Run) -> tuple[bool, int]:
     """Of two copies of a run, one may have been taken before it was resumed."""
-    return run.raw["status"] != "interrupted", len(run.raw.get("launches", []))
+    return run.result.status != "interrupted", len(run.result.launches)
+
+
+def _identity(run: Run) -> object:
+    """The same for every copy of a run."""
+    identity = run.result.id or run.dir
+    return (run.dir.resolve(), identity) if run.result.imported else identity
 
 
 def select_runs(names: Iterable[str | os.PathLike[str]] = ()) -> Selection:
     """The runs that paths, ids, batches and labels name; with no name, the workspace's."""
     logs = Workspace.find().logs
+    scans = [_read(os.fspath(name), logs) for name in names] or [scan_runs(logs)]
     found: dict[object, Run] = {}
-    problems: list[str] = []
-    for runs, damaged in [_read(os.fspath(name), logs) for name in names] or [scan_runs(logs)]:
-        problems += [error.message for error in damaged]
+    warnings: dict[str, Notice] = {}
+    for runs, unreadable in scans:
+        for error in unreadable:
+            warnings[error.message] = error.to_notice()
         for run in runs:
-            identity = run.raw.get("id") or run.dir
-            key = (run.dir.resolve(), identity) if run.raw.get("imported") else identity
+            key = _identity(run)
             if key not in found or _progress(run) > _progress(found[key]):
                 found[key] = run
-    ordered = sorted(found.values(), key=lambda run: (run.raw.get("created") or "", run.raw.get("id") or ""))
-    return Selection(ordered, [{"code": "damaged-run", "message": text} for text in dict.fromkeys(problems)])
+    ordered = sorted(found.values(), key=lambda run: (run.result.created or "", run.result.id or ""))
+    return Selection(ordered, list(warnings.values()))
 
 
-def _gpu_names(result: Table) -> list[str]:
-    cards = result.get("hardware", {}).get("gpus", [])
-    return [result["gpu"], *(str(card[key]) for card in cards[:1] for key in ("product", "arch") if card.get(key))]
+def _gpu_names(result: Result) -> list[str]:
+    card = result.card
+    return [name for name in (result.gpu, card.folder, card.product, card.arch) if name]
+
+
+def _model_names(result: Result) -> list[str]:
+    """A model's name may leave out its owner."""
+    return [result.model, result.model.rpartition("/")[2]]
+
+
+def _only(runs: list[Run], flag: str, wanted: Sequence[str], names_of: Callable[[Result], list[str]], match: Callable[[str, Collection[str]], set[str]]) -> list[Run]:
+    if not wanted:
+        return runs
+    known = dict.fromkeys(name for run in runs for name in names_of(run.result))
+    matching: set[str] = set()
+    for name in wanted:
+        matches = match(name, known)
+        if not matches:
+            raise InputError(f"{flag}: none of these runs is of '{name}'.", suggest(name, known))
+        matching |= matches
+    return [run for run in runs if matching.intersection(names_of(run.result))]
+
+
+def _spelled_as(name: str, known: Iterable[str]) -> set[str]:
+    return {other for other in known if other.casefold() == name.casefold()}
+
+
+def _same_gpu(name: str, known: Collection[str]) -> set[str]:
+    """A GPU goes by its own name, or else by any name of its card, such as 7900xtx."""
+    if exact := _spelled_as(name, known):
+        return exact
+    from llmdyno.hardware.cards import card_by_name
+
+    card = card_by_name(name)
+    return {other for other in known if card and card_by_name(other) == card}
 
 
 def narrow(runs: list[Run], gpus: Sequence[str], models: Sequence[str]) -> list[Run]:
-    """The runs on these GPUs, of these models. A model's name may leave out its owner."""
-    model_names = lambda result: [result["model"], result["model"].rpartition("/")[2]]  # noqa: E731
-    for flag, wanted, names_of in (("--gpu", gpus, _gpu_names), ("--model", models, model_names)):
-        if not wanted:
-            continue
-        known = {name.casefold(): name for run in runs for name in names_of(run.raw)}
-        for name in wanted:
-            if name.casefold() not in known:
-                raise InputError(f"{flag}: none of these runs is of '{name}'.", suggest(name, known.values()))
-        folded = {name.casefold() for name in wanted}
-        runs = [run for run in runs if any(name.casefold() in folded for name in names_of(run.raw))]
-    return runs
+    """The runs on these GPUs, of these models."""
+    runs = _only(runs, "--gpu", gpus, _gpu_names, _same_gpu)
+    return _only(runs, "--model", models, _model_names, _spelled_as)
 
 
 def require_runs(names: Sequence[str], gpus: Sequence[str] = (), models: Sequence[str] = ()) -> Selection:

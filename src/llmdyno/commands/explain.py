@@ -51,8 +51,8 @@ def _of_log(name: str) -> dict[str, Any] | None:
 def _of_run(name: str) -> dict[str, Any] | None:
     """The stored diagnosis knew more than the log does: the job's values, and how it ended."""
     runs = find_runs(Workspace.find().logs, name)
-    failed = [run for run in runs if run.raw.get("failure")]
+    failed = [run.result for run in runs if run.result.failure]
     if len(failed) > 1:
-        names = ", ".join(str(run.raw.get("id")) for run in failed[:10])
+        names = ", ".join(str(result.id) for result in failed[:10])
         raise InputError(f"'{name}' holds {len(failed)} failed runs.", f"Name one: {names}.")
-    return failed[0].raw["failure"] if failed else None
+    return dict(failed[0].failure or {}) if failed else None

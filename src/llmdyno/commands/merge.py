@@ -21,7 +21,7 @@ from llmdyno.files import regular_files, write_atomically
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.results import merging
 from llmdyno.results.archives import CHUNK, TooLarge, Unpacker
-from llmdyno.results.store import RESULT, Run, run_folders
+from llmdyno.results.store import RESULT, Run, UnreadableRun, run_folders
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 _BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
@@ -73,7 +73,9 @@ class _Sources:
 
     def _find(self, path: Path, nesting: int) -> Iterator[Run]:
         folder = path if path.is_dir() else self._unpack(path)
-        own = list(run_folders(folder))
+        unreadable: list[UnreadableRun] = []
+        own = list(run_folders(folder, unreadable))
+        self.warnings += [error.to_notice() for error in unreadable]
         # One at a time, since a selection would keep only one of two runs that share an id.
         for run_folder in own:
             selection = select_runs([run_folder])
@@ -108,13 +110,13 @@ class _Sources:
 
 def _remarks(steps: list[merging.Step], sources: _Sources) -> Iterator[Notice]:
     for step in steps:
-        was, now = step.source.raw, step.target.raw
+        was, now = step.source.result, step.target.result
         if step.action == merging.DIFFERS:
             message = f"{sources.shown(step.source.dir)} differs from its copy in {step.target.dir}, which was kept."
             yield notice("copies-differ", message)
-        elif step.action == merging.ADDED and was.get("id") != now.get("id"):
-            yield notice("id-taken", f"Another run has the id {was['id']}, so this one is now {now['id']}.")
-    renamed = {(s.source.raw["gpu"], s.target.raw["gpu"]) for s in steps if s.action == merging.ADDED}
+        elif step.action == merging.ADDED and was.id != now.id:
+            yield notice("id-taken", f"Another run has the id {was.id}, so this one is now {now.id}.")
+    renamed = {(s.source.result.gpu, s.target.result.gpu) for s in steps if s.action == merging.ADDED}
     for old, new in sorted(pair for pair in renamed if pair[0] != pair[1] and pair[1].endswith(")")):
         yield notice("gpu-renamed", f"'{old}' already names another kind of card, so these runs are of '{new}'.")
 
@@ -151,7 +153,7 @@ def merge(names: list[str], into: str | None, by_host: bool, dry_run: bool) -> N
         say(f"Report: {report}")
     if json_wanted():
         runs = [
-            {"action": s.action, "id": s.target.raw.get("id"), "from": sources.shown(s.source.dir)}
+            {"action": s.action, "id": s.target.result.id, "from": sources.shown(s.source.dir)}
             | {"dir": str(s.target.dir)}
             for s in steps
         ]

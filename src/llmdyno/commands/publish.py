@@ -78,9 +78,9 @@ def report(request: Request, title: str) -> None:
 
 
 def _serving(runs: Sequence[Run], form: str) -> str:
-    from llmdyno.report.serving_formats import inferencex_rows, is_serving, vllm_result
+    from llmdyno.report.serving_formats import inferencex_rows, is_finished_serving, vllm_result
 
-    results = [run.raw for run in runs if is_serving(run.raw) and run.raw["status"] == "ok"]
+    results = [run.result for run in runs if is_finished_serving(run.result)]
     if not results:
         raise InputError(f"The {form} format holds finished serving runs, and none is here.", "Run 'llmdyno sweep'.")
     if form == "inferencex":

@@ -151,12 +151,12 @@ def _show(found: dict[str, Any], warnings: list[Notice], points: int, launches: 
 
 def drive(session: Session) -> Conclusion:
     runs = session.run()
-    results = [run.raw for run in runs]
+    results = [run.result for run in runs]
     show_sweep(results)
     show_problems(runs)
     say(f"\nResults: {runs[0].dir.parents[2]}" if runs else "Nothing ran: every point was skipped.")
     pareto = [
-        {"id": found.result["id"], "tokens_per_s_per_user": found.per_user, "tokens_per_s_per_gpu": found.per_gpu}
+        {"id": found.result.id, "tokens_per_s_per_user": found.per_user, "tokens_per_s_per_gpu": found.per_gpu}
         | {"knee": found.knee}
         for curve in tradeoffs(results).values()
         for found in curve

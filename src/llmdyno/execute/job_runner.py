@@ -313,4 +313,4 @@ class JobRunner:
             link_newest(folder)
         if final:
             self.batch.log("finished", job=self.job.id, statuses=[result.status for result in results])
-        self.shared.listener(Update("finished", self.job, data={"results": [result.to_json() for result in results]}))
+        self.shared.listener(Update("finished", self.job, data={"results": results}))

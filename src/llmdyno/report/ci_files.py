@@ -10,6 +10,7 @@ from llmdyno.files import open_untrusted, regular_files, safe_name, short_hash, 
 from llmdyno.report.ci_junit import render_junit
 from llmdyno.report.ci_summary import MAX_BYTES, Record, render_summary
 from llmdyno.report.console import warn
+from llmdyno.results.result import Result
 from llmdyno.results.store import Run
 
 _BATCH_FILES = (".json", ".jsonl", ".html", ".md")
@@ -25,7 +26,7 @@ def write_ci_files(
     artifacts: Path | None,
 ) -> None:
     """Write those that are asked for. One that cannot be written is a warning: the results are safe already."""
-    results = [run.raw for run in runs]
+    results = [run.result for run in runs]
     summarize = partial(render_summary, batch_id, results, skipped, verdicts)
     writers: list[tuple[Path | None, Callable[[Path], None]]] = [
         (summary, lambda path: _append(path, partial(summarize, analyses=_analyses(runs)))),
@@ -41,12 +42,12 @@ def write_ci_files(
             warn([{"code": "ci-file-not-written", "message": f"{path} is missing or incomplete: {error}"}])
 
 
-def _analyses(runs: Sequence[Run]) -> list[tuple[Record, str]]:
-    if not (traced := [run for run in runs if run.raw.get("traces")]):
+def _analyses(runs: Sequence[Run]) -> list[tuple[Result, str]]:
+    if not (traced := [run for run in runs if run.result.traces]):
         return []
     from llmdyno.report.trace_summary import markdown_short_form
 
-    return [(run.raw, markdown_short_form(run.dir)) for run in traced]
+    return [(run.result, markdown_short_form(run.dir)) for run in traced]
 
 
 def _append(path: Path, render: Callable[[int], str]) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from llmdyno.results.verdicts import Verdict
-from llmdyno.metrics import number
-from llmdyno.report.ci_summary import Record, case_name, verdict_names
+from llmdyno.report.ci_summary import Record, case_name, verdict_name
+from llmdyno.report.columns import failure_of
+from llmdyno.results.result import Result, verdict_names
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # An inconclusive gate has proved nothing, so it never shows as a pass.
@@ -16,11 +17,11 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def render_junit(
-    batch_id: str, results: Sequence[Record], skipped: Sequence[Record], verdicts: Sequence[Verdict]
+    batch_id: str, results: Sequence[Result], skipped: Sequence[Record], verdicts: Sequence[Verdict]
 ) -> str:
     suites: defaultdict[str, list[Element]] = defaultdict(list)
     for result in results:
-        suites[str(result.get("gpu"))].append(_run_case(result))
+        suites[result.gpu].append(_run_case(result))
     for entry in skipped:
         case = Element("testcase", name=str(entry.get("model") or entry.get("key")))
         SubElement(case, "skipped", message=str(entry.get("reason")))
@@ -40,23 +41,25 @@ def render_junit(
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + _NOT_XML.sub("?", tostring(root, encoding="unicode")) + "\n"
 
 
-def _run_case(result: Record) -> Element:
+def _run_case(result: Result) -> Element:
     case = Element("testcase", name=case_name(result))
-    windows = (number((launch.get("window") or {}).get("seconds")) for launch in result.get("launches") or [])
-    if seconds := sum(filter(None, windows)):
+    seconds = sum(launch.window.get("seconds") or 0 for launch in result.launches if launch.window)
+    if seconds:
         case.set("time", f"{seconds:.3f}")
-    status, failure = str(result.get("status")), result.get("failure") or {}
-    if status != "ok":
-        kind = "error" if status == "interrupted" else "failure"
-        outcome = SubElement(case, kind, type=failure.get("cause") or status, message=failure.get("evidence") or status)
-        outcome.text = "\n".join(filter(None, map(failure.get, ("evidence", "advice"))))
-    figures = [f"{name}: {value}" for name, value in (result.get("metrics") or {}).items() if value is not None]
-    warnings = [f"warning [{each['code']}]: {each['message']}" for each in result.get("warnings") or []]
-    SubElement(case, "system-out").text = "\n".join([f"run: {result.get('id')}", *figures, *warnings])
+    if not result.is_ok:
+        failure = failure_of(result)
+        kind = "error" if result.status == "interrupted" else "failure"
+        outcome = SubElement(case, kind, type=failure["cause"], message=failure["evidence"] or result.status)
+        outcome.text = f"{failure['evidence']}\n{failure['advice']}".strip()
+    lines = [f"run: {result.id}"]
+    lines += [f"{name}: {value}" for name, value in result.metrics.items() if value is not None]
+    lines += [f"warning [{warning['code']}]: {warning['message']}" for warning in result.warnings]
+    SubElement(case, "system-out").text = "\n".join(lines)
     return case
 
 
-def _gate_case(verdict: Verdict, name: str) -> Element:
+def _gate_case(verdict: Record) -> Element:
+    name = verdict_name(verdict)
     case = Element("testcase", name=f"{verdict.gpu}: {name}")
     word, message = verdict.verdict, verdict.message
     outcome = _OUTCOMES.get(word, "error")

@@ -1,10 +1,10 @@
 """What a report reads from a run's folder beside its result: telemetry over time, and where the time went."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from llmdyno.errors import DynoError
+from llmdyno.results.result import Launch
 from llmdyno.results.store import Run
 from llmdyno.results.telemetry import Series, read_log
 from llmdyno.worker.protocol import TELEMETRY
@@ -23,9 +23,9 @@ def _thinned(series: Series, origin: float) -> list[tuple[float, float]]:
     return [(round(group[len(group) // 2][0] - origin, 2), sum(v for _, v in group) / len(group)) for group in groups]
 
 
-def _log_of(run: Run, launch: Mapping[str, Any]) -> Path | None:
+def _log_of(run: Run, launch: Launch) -> Path | None:
     root = run.dir.resolve()
-    path = root / (launch.get("dir") or "") / TELEMETRY
+    path = root / (launch.dir or "") / TELEMETRY
     try:
         return path if path.resolve() == path and path.is_relative_to(root) and path.is_file() else None
     except (OSError, ValueError, RuntimeError):
@@ -34,10 +34,10 @@ def _log_of(run: Run, launch: Mapping[str, Any]) -> Path | None:
 
 def telemetry(run: Run) -> Row | None:
     """The first timed launch's sensors, around its window, in seconds from the window's start."""
-    launch: Row = next((launch for launch in run.raw.get("launches", []) if launch.get("kind") == "timed"), {})
+    launch = next(iter(run.result.timed_launches()), Launch())
     if not (path := _log_of(run, launch)):
         return None
-    start, end = map((launch.get("window") or {}).get, ("start", "end"))
+    start, end = map((launch.window or {}).get, ("start", "end"))
     if start is None or end is None:
         cards, seconds = read_log(path), None
         start = min((card.throttle[0][0] for card in cards.values()), default=0)
@@ -53,7 +53,7 @@ def telemetry(run: Run) -> Row | None:
 
 
 def profile(run: Run) -> Row | None:
-    if not run.raw.get("traces"):
+    if not run.result.traces:
         return None
     from llmdyno.traces.locate import traces_of_run
     from llmdyno.traces.stored import FILE_NAME, stored_analysis

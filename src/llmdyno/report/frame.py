@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from llmdyno.analysis.pareto import gpu_count
 from llmdyno.analysis.selection import select_runs
 from llmdyno.analysis.statistics import mean_interval
-from llmdyno.analysis.untyped import headline, launch_figures
+from llmdyno.report.columns import marks
+from llmdyno.results.result import Launch, Result
 from llmdyno.metrics import number
 from llmdyno.results.store import Run
 
@@ -23,7 +23,8 @@ Row = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
 _IDENTITY = ("id", "batch", "label", "created", "gpu", "model", "engine", "status")
-_POINT = ("workload", "isl", "osl", "conc", "rate", "batch_size")
+_SETUP = ("runtime", "image", "image_digest", "revision", "settings", "args", "env")
+_SIZES = ("isl", "osl", "conc", "rate", "batch_size")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
 
@@ -33,39 +34,49 @@ def _plain(value: object) -> object:
     return number(value) if isinstance(value, float) else value
 
 
-def _parts(run: Run, launch: Mapping[str, Any] | None) -> tuple[Row, Row, Row]:
+def _front(result: Result) -> Row:
+    """What a run is."""
+    point = result.point
+    row = {key: getattr(result, key) for key in _IDENTITY}
+    row["point"] = point.id or None
+    row["workload"] = point.workload or None
+    row |= {key: getattr(point, key, None) for key in _SIZES}
+    return row | {"gpu_count": result.gpu_count}
+
+
+def _summary(result: Result) -> Row:
+    metric = result.headline()
+    figures = result.figures(metric) if metric else []
+    low, high = mean_interval(figures) or (None, None)
+    return {"launches": len(figures), "headline": metric, "interval_low": low, "interval_high": high}
+
+
+def _parts(run: Run, launch: Launch | None) -> tuple[Row, Row, Row]:
     """What a run is, its figures, and where they came from."""
-    result = run.raw
-    point, setup, failure = result.get("point", {}), result.get("setup", {}), result.get("failure") or {}
-    front = {key: result.get(key) for key in _IDENTITY} | {"point": point.get("id")}
-    front |= {key: point.get(key) for key in _POINT} | {"gpu_count": gpu_count(result)}
-    if launch is None:
-        metric = headline(result)
-        figures = launch_figures(result, metric) if metric else []
-        low, high = mean_interval(figures) or (None, None)
-        front |= {"launches": len(figures), "headline": metric, "interval_low": low, "interval_high": high}
-    else:
-        front |= {"status": launch.get("status"), "launch": launch.get("index")}
+    result, setup = run.result, run.result.setup
+    front = _front(result)
+    front |= _summary(result) if launch is None else {"status": launch.status, "launch": launch.index}
     source = result if launch is None else launch
+    failure: Mapping[str, object] = result.failure or {}
     back = {
-        "warnings": " ".join(dict.fromkeys(warning["code"] for warning in result["warnings"])),
-        "warning_messages": " | ".join(warning.get("message", "") for warning in result["warnings"]),
-        "unmeasured": source.get("unmeasured"),
+        "warnings": " ".join(marks(result)),
+        "warning_messages": " | ".join(warning["message"] for warning in result.warnings),
+        "unmeasured": source.unmeasured,
         **{key: failure.get(key) for key in ("cause", "evidence", "advice")},
-        **{key: setup.get(key) for key in ("runtime", "image", "image_digest", "revision", "settings", "args", "env")},
-        **{f"{name}_version": version for name, version in setup.get("versions", {}).items()},
-        "host": result.get("hardware", {}).get("host"),
-        "command": setup.get("command"),
+        **{key: getattr(setup, key) for key in _SETUP},
+        **{f"{name}_version": version for name, version in setup.versions.items()},
+        "host": result.hardware.host,
+        "command": setup.command,
         "dir": str(run.dir),
     }
-    return front, {name: number(value) for name, value in source.get("metrics", {}).items()}, back
+    return front, {name: number(value) for name, value in source.metrics.items()}, back
 
 
 def flat_rows(runs: Iterable[Run], per_launch: bool = False) -> list[Row]:
     """Every row has every column. A script's metric that bears one of our columns' names gets `metric_` before it."""
     parts = []
     for run in runs:
-        timed = [launch for launch in run.raw.get("launches", []) if launch.get("kind", "timed") == "timed"]
+        timed = [launch for launch in run.result.launches if launch.is_timed]
         parts += [_parts(run, launch) for launch in timed] if per_launch else [_parts(run, None)]
     front, figures, back = (list(dict.fromkeys(key for part in parts for key in part[at])) for at in range(3))
     renamed = {name: f"metric_{name}" if name in front or name in back else name for name in figures}
@@ -109,7 +120,7 @@ def load_runs(
     rows = flat_rows(selection.runs, per_launch)
     frame = pandas.DataFrame(rows, columns=list(rows[0] if rows else _IDENTITY))
     frame["created"] = pandas.to_datetime(frame["created"], utc=True, errors="coerce", format="ISO8601")
-    for name in {name for run in selection.runs for name in run.raw["metrics"]} & set(frame.columns):
+    for name in {name for run in selection.runs for name in run.result.metrics} & set(frame.columns):
         if frame[name].isna().all():
             frame[name] = frame[name].astype(float)
     frame.attrs["warnings"] = selection.warnings

@@ -11,7 +11,8 @@ from llmdyno.errors import Notice, notice
 from llmdyno.execute.updates import Update
 from llmdyno.plan.job import Job
 from llmdyno.report.console import console, printable, warn
-from llmdyno.report.run_table import figures_line
+from llmdyno.report.run_table import figures_line, names_by_folder
+from llmdyno.results.result import Result
 from llmdyno.units import format_duration
 
 REDRAW_S = 1
@@ -26,6 +27,7 @@ class LiveView:
         self._updates: SimpleQueue[Update | None] = SimpleQueue()
         self._lines: dict[str, tuple[str, float | None]] = {}  # by GPU folder: its text, and since when
         self._left: dict[str, int] = {}
+        self._names: dict[str, str] = {}  # by GPU folder, as the closing table has them
         self._download = ""
         self._download_shown = 0.0
 
@@ -34,6 +36,7 @@ class LiveView:
 
     @contextmanager
     def showing(self, jobs: Sequence[Job]) -> Iterator[None]:
+        self._names = names_by_folder((job.gpu.folder, job.gpu.name) for job in jobs)
         self._left = {}
         for job in jobs:
             self._left[job.gpu.folder] = self._left.get(job.gpu.folder, 0) + 1
@@ -81,31 +84,36 @@ class LiveView:
             self._download = update.text
         elif update.kind == "figures":
             point = f" [{update.data['point']}]" if len(job.points) > 1 else ""
-            self._print(f"{job.gpu.folder}  {job.title}{point}: {figures_line(update.data['metrics'])}", "green")
+            self._print(f"{self._heading(job)}{point}: {figures_line(update.data['metrics'])}", "green")
         elif update.kind == "finished":
             self._finished(job, update.data["results"], plain)
         else:
             since = self._lines.get(job.gpu.folder, ("", None))[1] or time.monotonic()
             self._lines[job.gpu.folder] = f"{job.title}: {update.text}", since
             if plain and update.kind == "phase":
-                self._print(f"{job.gpu.folder}  {job.title}: {update.text}")
+                self._print(f"{self._heading(job)}: {update.text}")
 
-    def _finished(self, job: Job, results: list[dict[str, Any]], plain: bool) -> None:
+    def _finished(self, job: Job, results: list[Result], plain: bool) -> None:
         folder = job.gpu.folder
         self._left[folder] = self._left.get(folder, 1) - 1
         self._lines[folder] = "waiting" if self._left[folder] else "done", None
-        bad = next((result for result in results if result["status"] != "ok"), None)
-        if bad or plain or job.script:
-            cause = f" ({bad['failure']['cause']})" if bad and bad["failure"] else ""
-            self._print(f"{folder}  {job.title}: {bad['status'] if bad else 'ok'}{cause}", "red" if bad else None)
+        bad = next((result for result in results if not result.is_ok), None)
+        if bad:
+            cause = f" ({bad.failure['cause']})" if bad.failure else ""
+            self._print(f"{self._heading(job)}: {bad.status}{cause}", "red")
+        elif plain or job.script:
+            self._print(f"{self._heading(job)}: ok")
+
+    def _heading(self, job: Job) -> str:
+        return f"{self._names.get(job.gpu.folder, job.gpu.name)}  {job.title}"
 
     def _picture(self) -> Any:
         from rich.text import Text
 
-        width, lines = max(map(len, self._lines), default=0), []
+        width, lines = max(map(len, self._names.values()), default=0), []
         for folder, (text, since) in self._lines.items():
             clock = (
                 f" ({format_duration(time.monotonic() - since)}; {self._left[folder] - 1} more to go)" if since else ""
             )
-            lines.append(f"{folder:<{width}}  {text}{clock}")
+            lines.append(f"{self._names.get(folder, folder):<{width}}  {text}{clock}")
         return Text(printable("\n".join(filter(None, [*lines, self._download]))), no_wrap=True, overflow="ellipsis")

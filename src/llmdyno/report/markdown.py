@@ -1,119 +1,165 @@
 """The report as Markdown: the same tables as the HTML, with no plots."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from llmdyno.analysis.statistics import mean_interval
-from llmdyno.analysis.untyped import launch_figures
-from llmdyno.analysis.workloads import load_text
 from llmdyno.errors import Notice
-from llmdyno.metrics import describe, format_figure, format_metric
+from llmdyno.metrics import KEY_METRICS, format_figure, format_metric, metric_named
 from llmdyno.report import details
+from llmdyno.report.columns import (
+    distinct_warnings,
+    engine_of,
+    failure_of,
+    interval_of,
+    left_out_text,
+    load_text,
+    marks,
+    own_metrics,
+)
 from llmdyno.report.markup import code_block, escape, titled_table
-from llmdyno.report.overview import Overview
+from llmdyno.report.overview import Overview, Sweep
 from llmdyno.results.pooling import pooled
+from llmdyno.results.result import Result
 from llmdyno.results.store import Run
 
-Result = Mapping[str, Any]
-Rows = Iterator[list[object]]
-
 ROWS = 200
-_FIGURES = ("median_ttft_ms", "median_tpot_ms", "avg_power_w", "joules_per_output_token")
-_SHARES = ("decode_bandwidth_share", "prefill_compute_share")
+_SWEEP_METRICS = ("median_ttft_ms", "median_tpot_ms")
 
 
-def _codes(result: Result) -> str:
-    return ", ".join(dict.fromkeys(warning["code"] for warning in result["warnings"]))
+def _table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    return titled_table(title, headers, rows, level=2)
 
 
 def _name(result: Result) -> str:
-    parts = (result["model"], result["gpu"], result.get("engine"), result.get("label"), load_text(result))
+    parts = (result.model, result.gpu, engine_of(result), result.label, result.side, load_text(result))
     return " · ".join(filter(None, parts))
 
 
-def _entry(overview: Overview, index: int, named: bool = False) -> str:
-    result, metric = overview.results[index], overview.metrics[index]
-    text = f"{result.get('side') or result.get('label') or result.get('engine')}: " if named else ""
-    if result["status"] != "ok":
-        return f"{text}❌ {(result.get('failure') or {}).get('cause') or result['status']}"
-    text += format_metric(result["metrics"], metric) if metric else "no figures"
-    if interval := mean_interval(launch_figures(result, metric) if metric else []):
-        text += f" ({format_figure(interval[0])} to {format_figure(interval[1])})"
+def _figures(result: Result) -> str:
+    """Its headline with the interval, and its own metrics by name."""
+    headline, own = result.headline(), own_metrics(result)
+    parts = []
+    if headline:
+        text = format_metric(result.metrics, headline)
+        if interval := interval_of(result, headline):
+            text += f" ({format_figure(interval[0])} to {format_figure(interval[1])})"
+        parts.append(text if metric_named(headline).is_listed else f"{headline} {text}")
+    parts += [f"{name} {format_metric(result.metrics, name)}" for name in own if name != headline]
+    return ", ".join(parts) or "no figures"
+
+
+def _entry(result: Result) -> str:
+    if not result.is_ok:
+        return f"❌ {failure_of(result)['cause']}"
+    text = _figures(result)
     if load := load_text(result):
         text += f" at {load}"
-    return text + (f" ⚠ {codes}" if (codes := _codes(result)) else "")
+    if left_out := left_out_text(result):
+        text += f", {left_out}"
+    if codes := marks(result):
+        text += f" ⚠ {', '.join(codes)}"
+    return text
 
 
-def _matrix(overview: Overview) -> Rows:
+def _cell(results: list[Result]) -> str | None:
+    if len(results) < 2:
+        return _entry(results[0]) if results else None
+    entries = []
+    for result in results:
+        setup = result.side or result.point.server or result.label or result.engine
+        entries.append(f"{setup}: {_entry(result)}")
+    return "; ".join(entries)
+
+
+def _matrix(overview: Overview) -> list[str]:
+    rows = []
     for row in overview.matrix:
-        cells = ("; ".join(_entry(overview, index, len(cell) > 1) for index in cell) or None for cell in row["cells"])
-        yield [row["model"], row["work"], *cells]
+        cells = [_cell([overview.results[index] for index in cell]) for cell in row.cells]
+        rows.append([row.model, row.work, *cells])
+    return _table("Results", ["Model", "Work", *overview.gpus], rows)
 
 
-def _figures(overview: Overview, indexes: list[int], names: Sequence[str]) -> tuple[list[str], Rows]:
-    results = [overview.results[index] for index in indexes]
-    present = [name for name in names if any(result["metrics"].get(name) for result in results)]
-    rows: Rows = (
-        [_name(result), *(format_metric(result["metrics"], name) for name in present), _codes(result)]
-        for result in (results if present else [])
-    )
-    return ["Run", *(describe(name)[0] for name in present), "Warnings"], rows
+def _metrics_table(title: str, results: Sequence[Result], names: Iterable[str]) -> list[str]:
+    present = [name for name in names if any(result.figure(name) for result in results)]
+    rows = []
+    for result in results if present else ():
+        figures = [format_metric(result.metrics, name) for name in present]
+        rows.append([_name(result), *figures, ", ".join(marks(result))])
+    return _table(title, ["Run", *(metric_named(name).label for name in present), "Warnings"], rows)
 
 
-def _failures(overview: Overview) -> Rows:
-    for result in (overview.results[index] for index in overview.failures[:ROWS]):
-        failure = result.get("failure") or {"cause": result["status"]}
-        yield [_name(result), *map(failure.get, ("cause", "evidence", "advice"))]
+def _failures(overview: Overview) -> list[str]:
+    rows = []
+    for index in overview.failures[:ROWS]:
+        result = overview.results[index]
+        failure = failure_of(result)
+        rows.append([_name(result), failure["cause"], failure["evidence"] or None, failure["advice"] or None])
+    return _table("Failures", ["Run", "Cause", "Evidence", "What to do"], rows)
 
 
-def _history(overview: Overview) -> Rows:
-    for row in overview.histories[:ROWS]:
-        before, newest = row["runs"][-2:]
-        step = f"{row['ratio'] - 1:+.1%}" if row["ratio"] else None
-        entries = (_entry(overview, index) for index in (before, newest))
-        yield [_name(overview.results[newest]), len(row["runs"]), *entries, step, row["verdict"]]
+def _history(overview: Overview) -> list[str]:
+    rows = []
+    for history in overview.histories[:ROWS]:
+        before, newest = (overview.results[index] for index in history.runs[-2:])
+        step = f"{history.ratio - 1:+.1%}" if history.ratio else None
+        rows.append([_name(newest), len(history.runs), _entry(before), _entry(newest), step, history.verdict])
+    return _table("History", ["Run", "Runs", "Before", "Newest", "Step", "Verdict"], rows)
 
 
-def _sweep(overview: Overview, sweep: Mapping[str, Any]) -> Rows:
-    places = {point["run"]: "knee" if point["knee"] else "yes" * point["front"] for point in sweep["tradeoffs"]}
-    for curve in sweep["curves"]:
-        for index in curve["runs"]:
-            latencies = (format_metric(overview.results[index]["metrics"], name) for name in _FIGURES[:2])
-            yield [curve["name"], _entry(overview, index), *latencies, places.get(index)]
+def _sweep(overview: Overview, sweep: Sweep) -> list[str]:
+    places = {place.run: "knee" if place.knee else "yes" for place in sweep.tradeoffs if place.front}
+    rows = []
+    for curve in sweep.curves:
+        for index in curve.runs:
+            result = overview.results[index]
+            latencies = [format_metric(result.metrics, name) for name in _SWEEP_METRICS]
+            rows.append([curve.name, _entry(result), *latencies, places.get(index)])
+    headline = overview.metrics[sweep.curves[0].runs[0]] or ""
+    titles = [metric_named(name).title for name in (headline, *_SWEEP_METRICS)]
+    return _table(f"Sweep of {sweep.model}, {sweep.work}", ["Server", *titles, "Pareto"], rows)
 
 
-def _times(runs: Sequence[Run]) -> Rows:
+def _times(runs: Sequence[Run]) -> list[str]:
+    rows = []
     for run in runs:
-        if (profile := details.profile(run)) and profile.get("parts"):
-            parts = ", ".join(f"{part['name']} {part['share']:.0%}" for part in profile["parts"][:5])
-            total, busy = profile["timeline"]["total_us"], profile["timeline"]["busy_us"]
-            finding = next((finding["message"] for finding in profile["findings"]), None)
-            yield [_name(run.raw), f"{busy / total:.0%}" if total else None, parts, finding, _codes(profile)]
+        profile = details.profile(run)
+        if not profile or not profile.get("parts"):
+            continue
+        parts = ", ".join(f"{part['name']} {part['share']:.0%}" for part in profile["parts"][:5])
+        total, busy = profile["timeline"]["total_us"], profile["timeline"]["busy_us"]
+        finding = next((finding["message"] for finding in profile["findings"]), None)
+        codes = dict.fromkeys(warning["code"] for warning in profile["warnings"])
+        rows.append([_name(run.result), f"{busy / total:.0%}" if total else None, parts, finding, ", ".join(codes)])
+    return _table("Where the time went", ["Run", "GPU busy", "Work", "First finding", "Warnings"], rows)
+
+
+def _limits(overview: Overview) -> list[str]:
+    probes = [overview.results[index] for index in overview.limits]
+    names = dict.fromkeys(name for probe in probes for name in probe.metrics)
+    return _metrics_table("Card limits", probes, [name for name in names if "_flops" in name or "bandwidth" in name])
+
+
+def _warnings(warnings: Sequence[Notice], results: Sequence[Result]) -> list[str]:
+    rows = [(warning["code"], warning["message"]) for warning in warnings] + distinct_warnings(results)
+    return _table("Warnings", ["Code", "Message"], rows[:ROWS])
 
 
 def render_markdown(runs: Sequence[Run], title: str, warnings: Sequence[Notice] = ()) -> str:
     runs = pooled(runs)
-    overview = Overview([run.raw for run in runs])
+    overview = Overview([run.result for run in runs])
     current = [runs[index] for index in overview.current[:ROWS]]
-    doubts = [*warnings, *(warning for run in current for warning in run.raw["warnings"])]
-    roofs = list(dict.fromkeys(name for index in overview.limits for name in overview.results[index]["metrics"]))
-    tables: list[tuple[Any, ...]] = [
-        ("Results", ["Model", "Work", *overview.gpus], _matrix(overview)),
-        ("Failures", ["Run", "Cause", "Evidence", "What to do"], _failures(overview)),
-        ("Latency, energy and the limit", *_figures(overview, overview.current[:ROWS], (*_FIGURES, *_SHARES))),
-        *(
-            (f"Sweep of {s['model']}, {s['work']}", ["Server", "Output", "TTFT", "TPOT", "Pareto"], _sweep(overview, s))
-            for s in overview.sweeps[:ROWS]
-        ),
-        ("History", ["Run", "Runs", "Before", "Newest", "Step", "Verdict"], _history(overview)),
-        ("Where the time went", ["Run", "GPU busy", "Work", "First finding", "Warnings"], _times(current)),
-        ("Card limits", *_figures(overview, overview.limits, [n for n in roofs if "_flops" in n or "bandwidth" in n])),
-        ("Warnings", ["Code", "Message"], list(dict.fromkeys((w["code"], w.get("message")) for w in doubts))[:ROWS]),
-    ]
+    results = [run.result for run in current]
     lines = [f"# {escape(title)}", "", f"Runs: {len(runs):,}, of which {len(overview.failures):,} did not finish."]
     lines += ["A figure is the median of its launches, and in brackets the 95% interval of their mean.", ""]
-    for heading, headers, rows in tables:
-        lines += titled_table(heading, headers, rows, level=2)
-    if commands := dict.fromkeys(filter(None, (run.raw.get("setup", {}).get("command") for run in current))):
+    lines += _matrix(overview)
+    lines += _failures(overview)
+    lines += _metrics_table("Latency, energy and the limit", results, KEY_METRICS)
+    for sweep in overview.sweeps[:ROWS]:
+        lines += _sweep(overview, sweep)
+    lines += _history(overview)
+    lines += _times(current)
+    lines += _limits(overview)
+    lines += _warnings(warnings, results)
+    commands = dict.fromkeys(result.setup.command for result in results if result.setup.command)
+    if commands:
         lines += ["## How to repeat them", "", *code_block("\n".join(commands))]
     return "\n".join(lines)

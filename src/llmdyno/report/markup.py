@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@#!:]")
+# A colon matters only where it may begin an emoji's name or join a link.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@#!]|:(?=\S)")
 
 
 def escape(value: object) -> str:

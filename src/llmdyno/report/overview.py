@@ -1,21 +1,66 @@
 """What a report says about many runs at once. The HTML and the Markdown both show this; runs go by their index."""
 
 import json
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from llmdyno.analysis.pareto import tradeoffs
+from llmdyno.analysis.pareto import load_level, tradeoffs
 from llmdyno.analysis.statistics import compare_samples
-from llmdyno.analysis.untyped import headline, launch_figures
-from llmdyno.analysis.workloads import work_key, work_text
-from llmdyno.metrics import direction, number
+from llmdyno.metrics import direction
+from llmdyno.report.columns import engine_of, load_text
+from llmdyno.results.result import Result
+from llmdyno.workloads import work_key, work_text
+from llmdyno.workloads.serving import ServingPoint
 
-Row = dict[str, Any]
 K = TypeVar("K", bound=Hashable)
 
 VARIANTS_SHOWN = 4
 HISTORY_LENGTH = 500
+
+
+@dataclass(frozen=True)
+class MatrixRow:
+    model: str
+    work: str
+    cells: list[list[int]]  # the runs to show, for each GPU
+
+
+@dataclass(frozen=True)
+class History:
+    """The same work on the same GPU over time, and its last step."""
+
+    model: str
+    work: str
+    runs: list[int]
+    ratio: float | None
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    runs: list[int]  # by rising load
+
+
+@dataclass(frozen=True)
+class Place:
+    """Of a run, in the trade between a user's speed and a GPU's."""
+
+    run: int
+    user: float
+    gpu: float
+    front: bool
+    knee: bool
+
+
+@dataclass(frozen=True)
+class Sweep:
+    model: str
+    work: str
+    curves: list[Series]
+    tradeoffs: list[Place]
 
 
 def grouped(indexes: Iterable[int], key: Callable[[int], K]) -> dict[K, list[int]]:
@@ -26,125 +71,168 @@ def grouped(indexes: Iterable[int], key: Callable[[int], K]) -> dict[K, list[int
 
 
 class Overview:
-    def __init__(self, results: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, results: Sequence[Result]) -> None:
         self.results = results  # oldest first
-        self.metrics = [headline(result) for result in results]
-        kinds = [result.get("point", {}).get("workload") for result in results]
-        self.probes = [index for index, kind in enumerate(kinds) if kind == "probe"]
-        self.benchmarks = [index for index, kind in enumerate(kinds) if kind != "probe"]
-        self.serving = [index for index, kind in enumerate(kinds) if kind == "serving"]
+        self.metrics = [result.headline() for result in results]
+        self.benchmarks = [index for index, result in enumerate(results) if result.workload.is_benchmark]
+        self.probes = [index for index, result in enumerate(results) if not result.workload.is_benchmark]
 
     def value(self, index: int) -> float | None:
-        result = self.results[index]
-        return number(result["metrics"].get(self.metrics[index])) if result["status"] == "ok" else None
+        result, metric = self.results[index], self.metrics[index]
+        return result.figure(metric) if metric and result.is_ok else None
 
-    def _case(self, index: int) -> tuple[str, str]:
-        """A model and its work, at any load."""
-        return self.results[index]["model"], work_key(self.results[index], "conc", "rate")
+    def _merit(self, index: int) -> float:
+        """Greater for a better headline, and 0 with none."""
+        value = self.value(index)
+        if not value:
+            return 0
+        return 1 / value if direction(self.metrics[index] or "") is False else value
+
+    @cached_property
+    def _cases(self) -> dict[tuple[str, str], list[int]]:
+        """The runs of each model and work, at any load."""
+
+        def case(index: int) -> tuple[str, str]:
+            return self.results[index].model, work_key(self.results[index].point, "conc", "rate")
+
+        return grouped(self.benchmarks, case)
 
     def _setup(self, index: int) -> str:
         result = self.results[index]
-        setup = result.get("setup", {})
-        parts = [*map(result.get, ("engine", "label", "side")), result.get("point", {}).get("server")]
-        return json.dumps([*parts, *map(setup.get, ("image", "args", "env", "mounts"))], sort_keys=True)
+        setup = result.setup
+        names = [result.engine, result.label, result.side, result.point.server]
+        return json.dumps([*names, setup.url, setup.image, setup.args, setup.env, setup.mounts], sort_keys=True)
+
+    def _build(self, index: int) -> object:
+        """What may change under a set-up's name from one night to the next."""
+        setup = self.results[index].setup
+        versions = {name: version for name, version in setup.versions.items() if name != "llmdyno"}
+        return setup.image_digest, setup.image_id, setup.revision, versions
 
     def _newest_batch(self, indexes: list[int]) -> list[int]:
-        newest = self.results[indexes[-1]].get("batch")
-        return [index for index in indexes if self.results[index].get("batch") == newest] if newest else indexes[-1:]
+        """A run that is of no batch is one by itself, but the rows of another tool's file belong together."""
+        newest = self.results[indexes[-1]]
+        if newest.imported:
+            return [index for index in indexes if self.results[index].imported == newest.imported]
+        if newest.batch:
+            return [index for index in indexes if self.results[index].batch == newest.batch]
+        return indexes[-1:]
 
-    def _heading(self, index: int, load: bool = False) -> Row:
-        return {"model": self.results[index]["model"], "work": work_text(self.results[index], load)}
+    def _newest_of_each_load(self, indexes: list[int]) -> list[int]:
+        """The newest batch, and for the loads that it lacks, the newest earlier run of the same set-up."""
+        kept = self._newest_batch(indexes)
+        loads = {load_text(self.results[index]) for index in kept}
+        if loads == {""}:
+            return kept
+        builds = {self._setup(index): self._build(index) for index in kept}
+        seen = {(self._setup(index), load_text(self.results[index])) for index in kept}
+        for index in reversed(indexes):
+            setup, load = self._setup(index), load_text(self.results[index])
+            if (setup, load) not in seen and builds.get(setup) == self._build(index):
+                seen.add((setup, load))
+                kept.append(index)
+        return sorted(kept)
 
     def _cell(self, indexes: list[int]) -> list[int]:
-        """For each engine's newest batch and each set-up in it, the best point."""
-        engines = grouped(indexes, lambda index: self.results[index].get("engine")).values()
-        setups = grouped((index for runs in engines for index in self._newest_batch(runs)), self._setup).values()
-        best = [max(reversed(runs), key=lambda index: self.value(index) or 0) for runs in setups]
-        return sorted(sorted(best, key=lambda index: -(self.value(index) or 0))[:VARIANTS_SHOWN])
+        """For each engine's newest runs and each set-up among them, the best point."""
+        newest = []
+        for runs in grouped(indexes, lambda index: self.results[index].engine).values():
+            newest += self._newest_of_each_load(runs)
+        best = [max(reversed(runs), key=self._merit) for runs in grouped(newest, self._setup).values()]
+        return sorted(sorted(best, key=self._merit, reverse=True)[:VARIANTS_SHOWN])
 
     @cached_property
     def gpus(self) -> list[str]:
-        return sorted({self.results[index]["gpu"] for index in self.benchmarks})
+        return sorted({self.results[index].gpu for index in self.benchmarks})
 
     @cached_property
-    def matrix(self) -> list[Row]:
+    def matrix(self) -> list[MatrixRow]:
         rows = []
-        for _, indexes in sorted(grouped(self.benchmarks, self._case).items()):
-            by_gpu = grouped(indexes, lambda index: self.results[index]["gpu"])
-            cells = [self._cell(by_gpu[gpu]) if gpu in by_gpu else [] for gpu in self.gpus]
-            rows.append(self._heading(indexes[-1]) | {"cells": cells})
+        for (model, _), indexes in sorted(self._cases.items()):
+            by_gpu = grouped(indexes, lambda index: self.results[index].gpu)
+            cells = [self._cell(by_gpu.get(gpu, [])) for gpu in self.gpus]
+            rows.append(MatrixRow(model, work_text(self.results[indexes[-1]].point, load=False), cells))
         return rows
 
     @cached_property
     def failures(self) -> list[int]:
-        return [index for index, result in enumerate(self.results) if result["status"] != "ok"][::-1]
+        return [index for index, result in enumerate(self.results) if not result.is_ok][::-1]
 
-    def _step(self, before: int, after: int, metric: str) -> Row:
-        old, new = (launch_figures(self.results[index], metric) for index in (before, after))
-        if not (old and new):
-            return {"ratio": None, "verdict": "inconclusive"}
-        comparison = compare_samples(old, new, higher_is_better=direction(metric) is not False)
-        return {"ratio": comparison.ratio, "verdict": comparison.verdict}
+    def _history(self, indexes: list[int]) -> History:
+        before, newest = (self.results[index] for index in indexes[-2:])
+        metric = self.metrics[indexes[-1]] or ""
+        old, new = before.tally(metric), newest.tally(metric)
+        ratio, verdict = None, "inconclusive"
+        if old.figures and new.figures:
+            comparison = compare_samples(old.figures, new.figures, higher_is_better=direction(metric) is not False)
+            ratio, verdict = comparison.ratio, comparison.verdict
+        if new.left_out and verdict != "slower":  # those that are left are no fair sample
+            verdict = "inconclusive"
+        return History(newest.model, work_text(newest.point), indexes[-HISTORY_LENGTH:], ratio, verdict)
 
     @cached_property
-    def histories(self) -> list[Row]:
-        """Each pair's runs of the same work over time, and its last step."""
-
+    def histories(self) -> list[History]:
         def pair(index: int) -> tuple[object, ...]:
             result = self.results[index]
-            server = str(result.get("point", {}).get("server"))
-            return result["model"], result["gpu"], work_key(result), result.get("engine"), server, self.metrics[index]
+            return result.gpu, load_text(result), result.engine, result.point.server, self.metrics[index]
+
+        def is_on_record(index: int) -> bool:
+            """A comparison's sides are experiments, and no part of it."""
+            result = self.results[index]
+            return bool(self.value(index) and result.created and not result.side)
 
         rows = []
-        # A comparison's sides are experiments, and no part of the record.
-        kept = (index for index in self.benchmarks if not self.results[index].get("side"))
-        dated = (index for index in kept if self.value(index) and self.results[index].get("created"))
-        for indexes in grouped(dated, pair).values():
-            if len(self._newest_batch(indexes)) < len(indexes):
-                step = self._step(indexes[-2], indexes[-1], str(self.metrics[indexes[-1]]))
-                rows.append(self._heading(indexes[-1], load=True) | step | {"runs": indexes[-HISTORY_LENGTH:]})
-        return sorted(rows, key=lambda row: (row["verdict"] != "slower", row["model"], row["work"]))
+        for case in self._cases.values():
+            for indexes in grouped(filter(is_on_record, case), pair).values():
+                if len(self._newest_batch(indexes)) < len(indexes):
+                    rows.append(self._history(indexes))
+        return sorted(rows, key=lambda row: (row.verdict != "slower", row.model, row.work))
+
+    def _server_name(self, index: int) -> str:
+        result = self.results[index]
+        server = result.point.server or engine_of(result) or result.setup.url
+        return ", ".join(filter(None, (result.gpu, server, result.label, result.side)))
+
+    def _sweep(self, indexes: list[int]) -> Sweep:
+        curves = []
+        for name, runs in grouped(indexes, self._server_name).items():
+            newest = self._newest_of_each_load(runs)
+            curves.append(Series(name, sorted(newest, key=lambda index: load_level(self.results[index]) or 0)))
+        shown = {id(self.results[index]): index for curve in curves for index in curve.runs}
+        places = []
+        for curve in tradeoffs(self.results[index] for index in shown.values()).values():
+            for found in curve:
+                places.append(Place(shown[id(found.result)], found.per_user, found.per_gpu, found.on_front, found.knee))
+        newest_run = self.results[indexes[-1]]
+        return Sweep(newest_run.model, work_text(newest_run.point, load=False), curves, places)
 
     @cached_property
-    def sweeps(self) -> list[Row]:
+    def sweeps(self) -> list[Sweep]:
         """The newest curve of each card and server, for each model and pair of lengths."""
 
-        def server(index: int) -> str:
-            result = self.results[index]
-            own = result.get("point", {}).get("server") or result.get("engine")
-            return ", ".join(str(part) for part in (result["gpu"], own, result.get("label")) if part)
+        def is_under_load(index: int) -> bool:
+            return isinstance(self.results[index].point, ServingPoint) and bool(self.value(index))
 
-        def load(index: int) -> float:
-            point = self.results[index]["point"]
-            return point.get("rate") or point.get("conc") or 0
+        def has_rate(index: int) -> bool:
+            """Streams and rates cannot share an axis."""
+            point = self.results[index].point
+            return isinstance(point, ServingPoint) and bool(point.rate)
 
         sweeps = []
-        for indexes in grouped(filter(self.value, self.serving), self._case).values():
-            curves = {
-                name: sorted(runs if self.results[runs[-1]].get("imported") else self._newest_batch(runs), key=load)
-                for name, runs in grouped(indexes, server).items()
-            }
-            shown = {id(self.results[index]): index for runs in curves.values() for index in runs}
-            points = [
-                {"run": shown[id(p.result)], "user": p.per_user, "gpu": p.per_gpu, "front": p.on_front, "knee": p.knee}
-                for curve in tradeoffs(self.results[index] for index in shown.values()).values()
-                for p in curve
-            ]
-            if len(shown) > 1:
-                series = [{"name": name, "runs": runs} for name, runs in curves.items()]
-                sweeps.append(self._heading(indexes[-1]) | {"curves": series, "tradeoffs": points})
-        return sweeps[::-1]
+        for case in self._cases.values():
+            sweeps += map(self._sweep, grouped(filter(is_under_load, case), has_rate).values())
+        return [sweep for sweep in reversed(sweeps) if sum(len(curve.runs) for curve in sweep.curves) > 1]
 
     @cached_property
     def limits(self) -> list[int]:
         """The newest probe of each card and image."""
 
         def card(index: int) -> tuple[object, ...]:
-            return self.results[index]["gpu"], self.results[index].get("setup", {}).get("image")
+            return self.results[index].gpu, self.results[index].setup.image
 
         return [runs[-1] for runs in grouped(filter(self.value, self.probes), card).values()]
 
     @cached_property
     def current(self) -> list[int]:
         """The runs that the matrix shows."""
-        return [index for row in self.matrix for cell in row["cells"] for index in cell]
+        return [index for row in self.matrix for cell in row.cells for index in cell]

@@ -1,92 +1,81 @@
 """The table that ends a batch."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
-from llmdyno.analysis.statistics import mean_interval
-from llmdyno.analysis.untyped import launch_figures
-from llmdyno.metrics import format_figure, number
+from llmdyno.metrics import METRICS, Metric, direction, format_figure, metric_named, number
+from llmdyno.report.columns import distinct_warnings, interval_of, left_out_text, marks, metric_columns, point_mark
 from llmdyno.report.console import console, say, table
+from llmdyno.results.result import Result
 from llmdyno.results.store import Run
 
-# A column that no run has a figure for is left out.
-COLUMNS = {
-    "Out tok/s": "output_throughput",
-    "In tok/s": "input_throughput",
-    "Req/s": "request_throughput",
-    "TTFT ms": "median_ttft_ms",
-    "TPOT ms": "median_tpot_ms",
-    "J/tok": "joules_per_output_token",
-    "Of bandwidth": "decode_bandwidth_share",
-    "Of compute": "prefill_compute_share",
-    "Start-up s": "startup_s",
-    "Script s": "script_s",
-}
-_BRIEF = {
-    "output_throughput": "{} tok/s out",
-    "input_throughput": "{} tok/s in",
-    "request_throughput": "{} req/s",
-    "median_ttft_ms": "TTFT {} ms",
-    "median_tpot_ms": "TPOT {} ms",
-}
+_SHARES = {"decode_bandwidth_share", "prefill_compute_share"}
+_OWN_IN_A_LINE = 3
 
 
-def figures_line(metrics: Mapping[str, Any]) -> str:
-    figures = {form: number(metrics.get(name)) for name, form in _BRIEF.items()}
-    return (
-        ", ".join(form.format(format_figure(value)) for form, value in figures.items() if value is not None)
-        or "measured"
-    )
+def figures_line(metrics: Mapping[str, object]) -> str:
+    """A point's chief figures, as soon as it is timed."""
+    figures = {name: number(value) for name, value in metrics.items() if number(value) is not None}
+    phrases = []
+    for metric in METRICS.values():
+        if metric.phrase and metric.name in figures:
+            phrases.append(metric.phrase.format(format_figure(figures[metric.name])))
+    if not phrases:
+        own = [name for name in figures if name not in METRICS and direction(name) is not None]
+        phrases = [f"{name} {metric_named(name).cell(figures[name])}" for name in own[:_OWN_IN_A_LINE]]
+    return ", ".join(phrases) or "measured"
 
 
-def _cell(result: Mapping[str, Any], metric: str) -> str | None:
-    if (value := number(result["metrics"].get(metric))) is None:
-        return None
-    if metric.endswith("_share"):
-        return format_figure(value, "share")
-    interval = mean_interval(launch_figures(result, metric)) if "throughput" in metric else None
-    return format_figure(value) + (f" ±{(interval[1] / interval[0]) ** 0.5 - 1:.1%}" if interval else "")
+def names_by_folder(folders_and_names: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """What to call each card or model. Where two share a name, their folders tell them apart."""
+    names = dict(folders_and_names)
+    counts = Counter(names.values())
+    return {folder: name if counts[name] == 1 else folder for folder, name in names.items()}
 
 
 def _names(runs: Sequence[Run]) -> list[tuple[str, str]]:
-    """Each run's GPU and model. Where two cards or models share a name, their folders tell them apart."""
+    """Each run's GPU and model."""
+    gpus = names_by_folder((run.dir.parent.parent.name, run.result.gpu) for run in runs)
+    models = names_by_folder((run.dir.parent.name, run.result.model) for run in runs)
+    names = []
+    for run in runs:
+        model = models[run.dir.parent.name] + point_mark(run.result)
+        if run.result.side:
+            model += f" [{run.result.side}]"
+        names.append((gpus[run.dir.parent.parent.name], model))
+    return names
 
-    def distinct(key: str, level: int) -> list[str]:
-        folders = Counter(name for name, _ in {(run.raw[key], run.dir.parents[level].name) for run in runs})
-        return [run.raw[key] if folders[run.raw[key]] == 1 else run.dir.parents[level].name for run in runs]
 
-    points = [run.raw.get("point") or {} for run in runs]
-    marks = [f" [{point['id']}]" if point.get("id") != point.get("workload") else "" for point in points]
-    return [
-        (gpu, model + mark) for gpu, model, mark in zip(distinct("gpu", 1), distinct("model", 0), marks, strict=True)
-    ]
+def figure_cell(result: Result, metric: Metric) -> str:
+    """A figure by which the run may be judged has its interval beside it."""
+    text = metric.cell(result.figure(metric.name))
+    is_judged = metric.name == result.headline() or metric.name.endswith("throughput")
+    interval = interval_of(result, metric.name) if is_judged else None
+    if interval and result.figure(metric.name) is not None:
+        low, high = interval
+        text += f" ±{(high / low) ** 0.5 - 1:.1%}"
+    return text
 
 
 def show_runs(runs: Sequence[Run], analyses: bool = True) -> None:
     if not runs:
         return
-    results, names = [run.raw for run in runs], _names(runs)
-    columns = {title: [_cell(result, metric) for result in results] for title, metric in COLUMNS.items()}
-    columns["Warnings"] = [" ".join(dict.fromkeys(w["code"] for w in result["warnings"])) or None for result in results]
-    columns = {title: cells for title, cells in columns.items() if any(cells)}
-    rows = [
-        (*name, result["status"], *cells)
-        for name, result, *cells in zip(names, results, *columns.values(), strict=True)
-    ]
+    results, names = [run.result for run in runs], _names(runs)
+    metrics = metric_columns(results)
+    headings = [metric.heading for metric in metrics]
+    headers = ["GPU", "Model", "Status", *headings]
+    rows = []
+    for (gpu, model), result in zip(names, results, strict=True):
+        figures = [figure_cell(result, metric) for metric in metrics]
+        rows.append([gpu, model, result.status, *figures, " ".join(marks(result)) or None])
+    if any(row[-1] for row in rows):
+        headers.append("Warnings")
     say()
-    console().print(table(("GPU", "Model", "Status", *columns), rows, right=list(COLUMNS)))
-    if any(cell and "±" in cell for cells in columns.values() for cell in cells):
-        say("± is the 95% interval over launches.", style="dim")
-    elif columns.keys() & {"Out tok/s", "In tok/s"}:
-        say("One launch says nothing of the noise: --repeat 3 or more gives an interval.", style="dim")
-    if columns.keys() & {"Of bandwidth", "Of compute"}:
-        nominal = any((result.get("roofs") or {}).get("source") == "nominal" for result in results)
-        limits = "nominal limits; 'llmdyno probe' measures the real ones" if nominal else "measured limits"
-        say(f"Of bandwidth is decode, and of compute is prefill, against the cards' {limits}.", style="dim")
+    console().print(table(headers, (row[: len(headers)] for row in rows), right=headings))
+    _show_legend(results, metrics)
     show_problems(runs)
     for run, (gpu, model) in zip(runs, names, strict=True):
-        if analyses and run.raw.get("traces"):
+        if analyses and run.result.traces:
             from llmdyno.report.trace_summary import print_short_form
 
             say(f"\n{model} on {gpu}", style="bold")
@@ -94,11 +83,27 @@ def show_runs(runs: Sequence[Run], analyses: bool = True) -> None:
     say(f"\nResults: {runs[0].dir if len(runs) == 1 else runs[0].dir.parents[2]}")
 
 
+def _show_legend(results: Sequence[Result], metrics: Sequence[Metric]) -> None:
+    judged = [result for result in results if result.headline()]
+    if any(interval_of(result, result.headline() or "") for result in judged):
+        say("± is the 95% interval over launches.", style="dim")
+    elif judged:
+        say("One launch says nothing of the noise: --repeat 3 or more gives an interval.", style="dim")
+    if any(metric.name in _SHARES for metric in metrics):
+        nominal = any(result.roofs and result.roofs.get("source") == "nominal" for result in results)
+        limits = "nominal limits; 'llmdyno probe' measures the real ones" if nominal else "measured limits"
+        say(f"Of bandwidth is decode, and of compute is prefill, against the cards' {limits}.", style="dim")
+
+
 def show_problems(runs: Sequence[Run]) -> None:
-    """Each warning once, and each failure with its cause and its advice."""
-    for code, message in dict.fromkeys((w["code"], w["message"]) for run in runs for w in run.raw["warnings"]):
+    """The launches that were left out, each warning once, and each failure with its cause and its advice."""
+    named = list(zip(runs, _names(runs), strict=True))
+    for run, (gpu, model) in named:
+        if left_out := left_out_text(run.result):
+            say(f"{model} on {gpu}: {left_out}.", style="yellow")
+    for code, message in distinct_warnings(run.result for run in runs):
         say(f"{code}: {message}", style="yellow")
-    for run, (gpu, model) in zip(runs, _names(runs), strict=True):
-        if failure := run.raw.get("failure"):
+    for run, (gpu, model) in named:
+        if failure := run.result.failure:
             say(f"\n{model} on {gpu}: {failure['cause']}", style="bold red")
             say(f"  {failure['evidence']}\n  {failure['advice']}\n  Log: {run.dir / 'cmd.log'}")

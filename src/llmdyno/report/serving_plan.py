@@ -6,6 +6,7 @@ from typing import Any
 from llmdyno.plan.sweep import Skipped
 from llmdyno.report.console import console, say, table
 from llmdyno.report.serving_tables import spell_load, spell_shape
+from llmdyno.workloads.serving import ServingPoint
 from llmdyno.units import format_duration
 
 
@@ -15,12 +16,16 @@ def show_points(points: Sequence[Mapping[str, Any]]) -> None:
     for point in points:
         others = [word for word in point.get("server", "").split() if word not in (point["key"], point["engine"])]
         server = " ".join(dict.fromkeys([point["engine"] or "vllm", f"tp={point['tp']}", *others]))
-        row = point["key"], point["model"], server, spell_shape(point), ", ".join(point.get("gpus", ()))
+        row = point["key"], point["model"], server, spell_shape(ServingPoint.from_json(point)), ", ".join(point.get("gpus", ()))
         rows.setdefault(row, []).append(point)
     if rows:
-        cells = [(*row[:4], " ".join(map(spell_load, members)), row[4]) for row, members in rows.items()]
+        cells = [(*row[:4], _loads(members), row[4]) for row, members in rows.items()]
         headers = ["Key", "Model", "Server", "Lengths", "Loads", *(["GPU"] if "gpus" in points[0] else [])]
         console().print(table(headers, (row[: len(headers)] for row in cells)))
+
+
+def _loads(points: Sequence[Mapping[str, Any]]) -> str:
+    return " ".join(spell_load(ServingPoint.from_json(point)) for point in points)
 
 
 def show_skipped(skipped: Sequence[Skipped]) -> None:

@@ -1,16 +1,24 @@
-"""Serving results in the terminal."""
+"""Loads and sweeps in the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from llmdyno.analysis.pareto import Tradeoff, curve_of, gpu_count, tradeoffs
+from llmdyno.analysis.pareto import Curve, Tradeoff, curve_of, load_level, tradeoffs
 from llmdyno.config.sweep_values import spell_lengths
-from llmdyno.metrics import format_figure
+from llmdyno.metrics import LATENCIES, format_figure, metric_named
+from llmdyno.report.columns import failure_of, marks, metric_columns
 from llmdyno.report.console import console, say, table
+from llmdyno.report.run_table import figure_cell
+from llmdyno.results.result import Result
+from llmdyno.workloads import work_text
+from llmdyno.workloads.serving import ServingPoint
 
-Result = Mapping[str, Any]
-
-_LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2el": "End to end"}
+_TRIAL_METRICS = ("goodput_share", "output_throughput", "p90_ttft_ms", "p90_tpot_ms", "p90_e2el_ms")
+_LOAD_METRICS = (
+    *("output_throughput", "median_ttft_ms", "p99_ttft_ms", "median_tpot_ms", "median_e2el_ms"),
+    *("goodput_share", "max_kv_cache_usage"),
+)
+_TEXT_COLUMNS = ("Server", "Set-up", "Work", "Pareto", "Notes")
 
 
 def show_load(metrics: Mapping[str, Any]) -> None:
@@ -41,7 +49,7 @@ def show_load(metrics: Mapping[str, Any]) -> None:
     ranks = [name.removesuffix("_e2el_ms") for name in metrics if name.endswith("_e2el_ms") and name != "std_e2el_ms"]
     rows = [
         [title, *(figure(f"{rank}_{name}_ms") for rank in ranks)]
-        for name, title in _LATENCIES.items()
+        for name, title in LATENCIES.items()
         if metrics.get(f"mean_{name}_ms") is not None
     ]
     say()
@@ -52,75 +60,111 @@ def show_load(metrics: Mapping[str, Any]) -> None:
 def show_trials(trials: Sequence[Mapping[str, Any]]) -> None:
     if not trials:
         return
-    headers = ["Streams", "Within limits", "Output tok/s", "p90 TTFT ms", "p90 TPOT ms", "p90 E2E ms"]
-    names = ("output_throughput", "p90_ttft_ms", "p90_tpot_ms", "p90_e2el_ms")
+    metrics = [metric_named(name) for name in _TRIAL_METRICS]
+    headers = ["Streams", *(metric.heading for metric in metrics)]
     best = max((trial["conc"] for trial in trials if trial["passed"]), default=None)
-    rows = [
-        [
-            trial["conc"],
-            format_figure(trial["goodput_share"], "share"),
-            *(format_figure(trial[name]) for name in names),
-            "the highest that passes" if trial["conc"] == best else "passes" if trial["passed"] else "fails",
-        ]
-        for trial in sorted(trials, key=lambda trial: trial["conc"])
-    ]
+    rows = []
+    for trial in sorted(trials, key=lambda trial: trial["conc"]):
+        outcome = "passes" if trial["passed"] else "fails"
+        if trial["conc"] == best:
+            outcome = "the highest that passes"
+        rows.append([trial["conc"], *(metric.cell(trial.get(metric.name)) for metric in metrics), outcome])
     console().print(table([*headers, ""], rows, right=headers))
     say()
 
 
-def spell_load(point: Mapping[str, Any]) -> str:
-    if point.get("search") and not point.get("conc"):
-        return f"slo {point['search']['lowest']}..{point['search']['highest']}"
-    return f"{point['rate']:g}/s" if point.get("rate") else str(point.get("conc"))
+def spell_load(point: ServingPoint) -> str:
+    if point.search and not point.conc:
+        return f"slo {point.search.lowest}..{point.search.highest}"
+    return f"{point.rate:g}/s" if point.rate else str(point.conc)
 
 
-def spell_shape(point: Mapping[str, Any]) -> str:
-    isl, osl = point.get("isl"), point.get("osl")
-    parts = [point["dataset"] + (f"/{osl}" if osl else "") if point.get("dataset") else spell_lengths(isl, osl)]
-    parts += [f"{point['prefix_len']} shared"] if point.get("prefix_len") else []
-    return ", ".join(parts + ([f"{point['pictures']} pictures"] if point.get("pictures") else []))
+def spell_shape(point: ServingPoint) -> str:
+    if point.dataset:
+        parts = [f"{point.dataset}/{point.osl}" if point.osl else point.dataset]
+    else:
+        parts = [spell_lengths(point.isl, point.osl)]
+    if point.prefix_len:
+        parts.append(f"{point.prefix_len} shared")
+    if point.pictures:
+        parts.append(f"{point.pictures} pictures")
+    return ", ".join(parts)
 
 
 def show_sweep(results: Iterable[Result]) -> None:
-    """A table for each card, model and shape, with the Pareto front marked."""
-    curves: dict[tuple[Any, ...], list[Result]] = {}
+    """A table for each card, model and shape under load, with the Pareto front marked; and one for all other work."""
+    curves: dict[Curve, list[Result]] = {}
+    others: dict[tuple[str, str], list[Result]] = {}
     for result in results:
-        curves.setdefault(curve_of(result), []).append(result)
-    for key, members in curves.items():
-        members.sort(
-            key=lambda r: (r["point"].get("server", ""), r["point"].get("rate", 0), r["point"].get("conc") or 0)
-        )
-        traded = {id(found.result): found for found in tradeoffs(members).get(key, [])}
-        say(f"\n{members[0]['model']} on {key[0]}, {spell_shape(members[0]['point'])}", "bold")
-        rows = [_row(result, traded.get(id(result))) for result in members]
-        headers = [name for name in rows[0] if any(row[name] not in ("", "-") for row in rows)]
-        console().print(table(headers, ([row[name] for name in headers] for row in rows), right=list(rows[0])[1:-2]))
-        if len(traded) > 2 and not any(found.knee for found in traded.values()):
-            say("The knee, where the product of the two speeds peaks, lies outside these loads.", "dim")
-        for result in members:
-            if result.get("trials"):
-                say(f"\nThe search{f' for {server}' if (server := result['point'].get('server')) else ''}:")
-                show_trials(result["trials"])
+        if isinstance(result.point, ServingPoint):
+            curves.setdefault(curve_of(result), []).append(result)
+        else:
+            others.setdefault((result.model, result.gpu), []).append(result)
+    for curve, members in curves.items():
+        _show_curve(curve, members)
+    for (model, gpu), members in others.items():
+        say(f"\n{model} on {gpu}", "bold")
+        _show_other_work(members)
 
 
-def _row(result: Result, traded: Tradeoff | None) -> dict[str, str]:
-    point, metrics = result["point"], result["metrics"]
-    total = metrics.get("total_token_throughput")
-    notes = [warning["code"] for warning in result["warnings"]]
-    if result["status"] != "ok":
-        notes.insert(0, f"{result['status']}: {(result.get('failure') or {}).get('cause', 'unknown')}")
-    return {
-        "Server": point.get("server", ""),
-        "Load": spell_load(point | {"conc": point.get("conc") or round(metrics.get("slo_concurrency") or 0)}),
-        "tok/s/GPU": format_figure(total and total / gpu_count(result)),
-        "tok/s/user": format_figure((traded and traded.per_user) or None),
-        "Output tok/s": format_figure(metrics.get("output_throughput")),
-        "TTFT ms": format_figure(metrics.get("median_ttft_ms")),
-        "p99 TTFT": format_figure(metrics.get("p99_ttft_ms")),
-        "TPOT ms": format_figure(metrics.get("median_tpot_ms")),
-        "E2E ms": format_figure(metrics.get("median_e2el_ms")),
-        "In limits": format_figure(metrics.get("goodput_share"), "share"),
-        "KV": format_figure(metrics.get("max_kv_cache_usage"), "share"),
-        "Pareto": "" if not traded else "knee" if traded.knee else "front" if traded.on_front else "",
-        "Notes": ", ".join(dict.fromkeys(notes)),
+def _serving_point(result: Result) -> ServingPoint:
+    assert isinstance(result.point, ServingPoint)
+    return result.point
+
+
+def _by_server_and_load(result: Result) -> tuple[str, float, int]:
+    point = _serving_point(result)
+    return point.server or "", point.rate or 0, point.conc or 0
+
+
+def _show_curve(curve: Curve, results: list[Result]) -> None:
+    results.sort(key=_by_server_and_load)
+    traded = {id(found.result): found for found in tradeoffs(results).get(curve, [])}
+    say(f"\n{curve.model} on {curve.card}, {spell_shape(_serving_point(results[0]))}", "bold")
+    _show_rows([_load_row(result, traded.get(id(result))) for result in results])
+    if len(traded) > 2 and not any(found.knee for found in traded.values()):
+        say("The knee, where the product of the two speeds peaks, lies outside these loads.", "dim")
+    for result in results:
+        if result.trials:
+            say(f"\nThe search for {result.point.server}:" if result.point.server else "\nThe search:")
+            show_trials(result.trials)
+
+
+def _load_row(result: Result, traded: Tradeoff | None) -> dict[str, str]:
+    point, total = _serving_point(result), result.figure("total_token_throughput")
+    found = load_level(result) if point.search else None
+    row = {
+        "Server": point.server or "",
+        "Load": f"{found:g}" if found else spell_load(point),
+        "tok/s/GPU": format_figure(total and total / result.gpu_count),
+        "tok/s/user": format_figure(traded.per_user if traded else None),
     }
+    for metric in map(metric_named, _LOAD_METRICS):
+        row[metric.heading] = figure_cell(result, metric)
+    row["Pareto"] = ""
+    if traded and traded.on_front:
+        row["Pareto"] = "knee" if traded.knee else "front"
+    return row | {"Notes": _notes(result)}
+
+
+def _show_other_work(results: list[Result]) -> None:
+    metrics = metric_columns(results)
+    rows = []
+    for result in results:
+        figures = {metric.heading: figure_cell(result, metric) for metric in metrics}
+        rows.append({"Set-up": result.point.server or "", "Work": work_text(result.point), **figures, "Notes": _notes(result)})
+    _show_rows(rows)
+
+
+def _notes(result: Result) -> str:
+    notes = marks(result)
+    if not result.is_ok:
+        notes.insert(0, f"{result.status}: {failure_of(result)['cause']}" if result.failure else result.status)
+    return ", ".join(notes)
+
+
+def _show_rows(rows: list[dict[str, str]]) -> None:
+    """Without the columns that are empty in all."""
+    headers = [name for name in rows[0] if any(row[name] not in ("", "-") for row in rows)]
+    figures = [name for name in headers if name not in _TEXT_COLUMNS]
+    console().print(table(headers, ([row[name] for name in headers] for row in rows), right=figures))

@@ -2,33 +2,44 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Any
 
-from llmdyno.results.result import Result
+from msgspec.structs import replace
+
+from llmdyno.metrics import number
+from llmdyno.results.result import Metrics, Result
 from llmdyno.results.store import Run
 
 
 def _merged(runs: list[Run]) -> Run:
     """The first run, which has the profile, with the launches of all."""
-    first = runs[0].raw
-    launches = [launch for run in runs for launch in run.raw.get("launches", [])]
-    timed = [launch for launch in launches if (launch.get("kind"), launch.get("status")) == ("timed", "ok")]
-    metrics: dict[str, Any] = {}
-    for name in first["metrics"]:
-        values = [value for launch in timed if type(value := launch.get("metrics", {}).get(name)) in (int, float)]
-        metrics[name] = statistics.median(values) if values else None
-    warnings = {warning["code"]: warning for run in runs for warning in run.raw["warnings"]}
-    return Run(
-        runs[0].dir,
-        Result.from_json(first | {"launches": launches, "metrics": metrics, "warnings": list(warnings.values())}),
-    )
+    first = runs[0].result
+    launches = [launch for run in runs for launch in run.result.launches]
+    warnings = {warning["code"]: warning for run in runs for warning in run.result.warnings}
+    result = replace(first, launches=launches, warnings=list(warnings.values()))
+    result.metrics = _medians(result)
+    return Run(runs[0].dir, result)
+
+
+def _medians(result: Result) -> Metrics:
+    """Over the launches that count for the headline, so that they go with its interval."""
+    headline = result.headline()
+    launches = [launch for launch in result.timed_launches() if launch.status == "ok"]
+    if headline:
+        launches = [launch for launch in launches if not launch.why_left_out(headline)]
+    medians: Metrics = {}
+    for name in result.metrics:
+        values = [number(launch.metrics.get(name)) for launch in launches]
+        measured = [value for value in values if value is not None]
+        medians[name] = statistics.median(measured) if measured else None
+    return medians
 
 
 def pooled(runs: Sequence[Run]) -> list[Run]:
     groups: dict[object, list[Run]] = {}
     for index, run in enumerate(runs):
-        result = run.raw
-        joins = result.get("series") is not None and result["status"] == "ok"
-        key = result.get("batch"), str(result.get("series")), result.get("point", {}).get("id")
-        groups.setdefault(key if joins else index, []).append(run)
+        result = run.result
+        if result.series is not None and result.is_ok:
+            groups.setdefault((result.batch, result.series, result.point.id), []).append(run)
+        else:
+            groups[index] = [run]
     return [group[0] if len(group) == 1 else _merged(group) for group in groups.values()]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from llmdyno.errors import InputError, suggest
+from llmdyno.errors import InputError, Notice, notice, suggest
 from llmdyno.files import open_untrusted, write_json
 from llmdyno.metrics import number
 from llmdyno.results.result import FORMAT, Result
@@ -23,6 +24,8 @@ MAX_RESULT_BYTES = 64 * 2**20
 # Links in a model's folder, into its newest run.
 NEWEST = ("cmd.log", "hipblaslt.log", "sorted_hipblaslt.log")
 _REQUIRED = ("format", "gpu", "model", "status", "metrics", "warnings")
+_NAMES = ("id", "batch", "label")  # by which users name runs
+_BATCH_ID = re.compile(r"\d{8}-\d{6}-")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,26 @@ def new_batch_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{int(now % 1 * 1000):03x}{os.urandom(3).hex()}"
 
 
+class UnreadableRun(InputError):
+    """A result that is damaged, or a folder of results that cannot be listed."""
+
+    def __init__(self, path: Path, message: str, hint: str, data: object = None) -> None:
+        super().__init__(message, hint)
+        self.path = path
+        self.names = [data.get(key) for key in _NAMES] if isinstance(data, dict) else None
+
+    def may_be_named(self, name: str) -> bool:
+        """Whether an id, a batch or a label may have meant it too."""
+        if self.names is not None:
+            return name in self.names
+        if _BATCH_ID.match(name) and _BATCH_ID.match(self.path.name):
+            return self.path.name.startswith(name)
+        return True
+
+    def to_notice(self) -> Notice:
+        return notice("damaged-run", self.message)
+
+
 def read_run(folder: Path) -> Run:
     file = folder / RESULT
     try:
@@ -53,8 +76,12 @@ def read_run(folder: Path) -> Run:
             data = _decode(opened.read(min(size, MAX_RESULT_BYTES)))
     except (OSError, ValueError, RecursionError) as error:
         reason = error.strerror if isinstance(error, OSError) else f"it is not whole JSON ({error})"
-        raise InputError(f"Cannot read {file}: {reason}.", "Run the job again, or remove its folder.") from None
-    return Run(folder, parse_result(data, file))
+        message = f"Cannot read {file}: {reason}."
+        raise UnreadableRun(folder, message, "Run the job again, or remove its folder.") from None
+    try:
+        return Run(folder, parse_result(data, file))
+    except InputError as error:
+        raise UnreadableRun(folder, error.message, error.hint, data) from None
 
 
 def _decode(content: bytes) -> Any:
@@ -103,41 +130,66 @@ def write_result(folder: Path, result: Result) -> None:
     write_json(folder / RESULT, result.to_json())
 
 
-def run_folders(path: Path) -> Iterator[Path]:
-    """Every folder with a result at or below `path`, in name order, following no link."""
-    for parent, folders, names in os.walk(path):
-        folders[:] = [] if RESULT in names else sorted(name for name in folders if name != ".batches")
+def run_folders(path: Path, unreadable: list[UnreadableRun] | None = None) -> Iterator[Path]:
+    """Every folder with a result at or below `path`, in name order, following no link.
+
+    Those that cannot be listed are added to `unreadable`.
+    """
+
+    def note(error: OSError) -> None:
+        if unreadable is not None and not isinstance(error, FileNotFoundError | NotADirectoryError):
+            message = f"Cannot read {error.filename}: {error.strerror}. Any runs in it are left out."
+            unreadable.append(UnreadableRun(Path(error.filename), message, "Ask its owner for the right to read it."))
+
+    for parent, folders, names in os.walk(path, onerror=note):
         if RESULT in names:
+            folders.clear()
             yield Path(parent)
+        else:
+            folders[:] = sorted(name for name in folders if name != ".batches")
 
 
-def scan_runs(path: Path) -> tuple[list[Run], list[InputError]]:
-    """The runs below `path`, oldest first, and an error for each that is damaged."""
-    runs, damaged = [], []
-    for folder in run_folders(path.parent if path.name == RESULT else path):
+def scan_runs(path: Path) -> tuple[list[Run], list[UnreadableRun]]:
+    """The runs below `path`, oldest first, and an error for each that cannot be read."""
+    runs: list[Run] = []
+    unreadable: list[UnreadableRun] = []
+    for folder in run_folders(path.parent if path.name == RESULT else path, unreadable):
         try:
             runs.append(read_run(folder))
-        except InputError as error:
-            damaged.append(error)
-    return sorted(runs, key=lambda run: (run.result.id or run.dir.name, run.dir)), damaged
+        except UnreadableRun as error:
+            unreadable.append(error)
+    runs.sort(key=lambda run: (run.result.id or run.dir.name, run.dir))
+    return runs, unreadable
+
+
+def scan_named(logs: Path, name: str) -> tuple[list[Run], list[UnreadableRun]]:
+    """The runs that a path, a run's id, a batch's id or a label names, and the unreadable ones that it may name too."""
+    for path in (Path(name).expanduser(), logs / name):
+        if name and os.path.exists(path):
+            runs, unreadable = scan_runs(path.resolve())
+            if runs:
+                return runs, unreadable
+            if unreadable:
+                raise unreadable[0]
+    runs, unreadable = scan_runs(logs)
+    unreadable = [error for error in unreadable if error.may_be_named(name)]
+    for key in _NAMES:
+        found = [run for run in runs if getattr(run.result, key) == name]
+        if found:
+            return found, [] if key == "id" else unreadable
+    for error in unreadable:
+        if error.names or error.path.name.startswith(name):
+            raise error
+    known = [text for run in reversed(runs[-200:]) for text in (run.result.label, run.result.id) if text]
+    hint = suggest(name, known) or "Name a run by its folder, its id or its label."
+    if unreadable:
+        hint = f"{hint} {unreadable[0].message}"
+    raise InputError(f"'{name}' names no run in {logs}.", hint)
 
 
 def find_runs(logs: Path, name: str) -> list[Run]:
     """The runs that a path, a run's id, a batch's id or a label names, oldest first."""
-    for path in (Path(name).expanduser(), logs / name):
-        if name and os.path.exists(path):
-            runs, damaged = scan_runs(path.resolve())
-            if runs:
-                return runs
-            if damaged:
-                raise damaged[0]
-    runs, _ = scan_runs(logs)
-    for key in ("id", "batch", "label"):
-        if found := [run for run in runs if getattr(run.result, key) == name]:
-            return found
-    known = [text for run in reversed(runs[-200:]) for text in (run.result.label, run.result.id) if text]
-    hint = suggest(name, known) or "Name a run by its folder, its id or its label."
-    raise InputError(f"'{name}' names no run in {logs}.", hint)
+    return scan_named(logs, name)[0]
 
 
 def link_newest(run_folder: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno.errors import InputError
+from llmdyno.results.result import Result
 from llmdyno.results.store import run_folders
 from llmdyno.traces import findings, tables
 from llmdyno.traces.caveats import warning
@@ -81,15 +82,14 @@ def _sum_up(paths: list[Path], shapes: ShapeBook | None, rank: int | None, requi
     return tally
 
 
-def _limits(tally: Tally, result: dict[str, Any], roofs: Mapping[str, Any] | None, gpu: str | None) -> Limits:
+def _limits(tally: Tally, result: Result | None, roofs: Mapping[str, Any] | None, gpu: str | None) -> Limits:
     if gpu:
         return find_limits(roofs, named_card(gpu))
-    hardware = result["hardware"] if isinstance(result.get("hardware"), dict) else {}
-    stored = hardware.get("roofs") or result.get("roofs")
+    stored = result.roofs if result else None
     devices = {rank.device for rank in tally.ranks}
     cards = {card_of(device) for device in devices}
     card = cards.pop() if len(cards) == 1 else None
-    return find_limits(roofs or (stored if isinstance(stored, dict) else None), card)
+    return find_limits(roofs or stored, card)
 
 
 def _one_capture(tally: Tally) -> bool:

@@ -1,13 +1,13 @@
 """From the paths that a user gives to the files to analyse."""
 
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from llmdyno.errors import InputError, Notice, suggest
 from llmdyno.files import open_untrusted, regular_files
-from llmdyno.results.store import RESULT, run_folders
+from llmdyno.results.result import Result
+from llmdyno.results.store import RESULT, read_run, run_folders
 from llmdyno.traces.caveats import warning
 from llmdyno.traces.library_logs.parsing import holds_calls, looks_like_log
 from llmdyno.traces.reading import FORMATS_HINT, head_of, is_json, looks_like_trace
@@ -25,7 +25,7 @@ class Located:
     eager: list[Path] = field(default_factory=list)  # of the same run, for their shapes
     logs: list[tuple[str, Path]] = field(default_factory=list)  # with the name of the model or the file
     kind: str | None = None
-    result: dict[str, Any] = field(default_factory=dict)
+    result: Result | None = None
     warnings: list[Notice] = field(default_factory=list)
 
 
@@ -63,13 +63,11 @@ def traces_in(folder: Path) -> list[Path]:
     return list(captures.values())
 
 
-def read_result(run: Path) -> dict[str, Any]:
+def read_result(run: Path) -> Result | None:
     try:
-        with open_untrusted(run / RESULT) as file:
-            result = json.load(file)
-    except (OSError, ValueError, RecursionError):  # its traces are still worth reading
-        return {}
-    return result if isinstance(result, dict) else {}
+        return read_run(run).result
+    except InputError:  # its traces are still worth reading
+        return None
 
 
 def traces_of_run(run: Path) -> dict[str, list[Path]]:
@@ -83,7 +81,8 @@ def traces_of_run(run: Path) -> dict[str, list[Path]]:
 
 def _logs_of_run(run: Path) -> list[tuple[str, Path]]:
     logs = [path for name in _LOGS if (path := run / name).is_file() and not path.is_symlink() and path.stat().st_size]
-    return [(str(read_result(run).get("model", run.name)), path) for path in logs]
+    result = read_result(run) if logs else None
+    return [(result.model if result else run.name, path) for path in logs]
 
 
 def _in_run(run: Path, kind: str | None) -> Located:

@@ -7,6 +7,7 @@ from typing import Any
 
 from llmdyno import __version__
 from llmdyno.files import open_untrusted, regular_files, short_hash, write_json
+from llmdyno.results.result import Result
 from llmdyno.traces.api import FORMAT, analyze
 from llmdyno.traces.locate import read_result
 
@@ -17,9 +18,9 @@ _ROWS_KEPT = 200
 
 def stored_analysis(run_dir: Path) -> dict[str, Any]:
     """`analyze(run_dir).to_json()` with its long tables cut short. Raises InputError as `analyze` does."""
-    result, path = read_result(run_dir), run_dir / FILE_NAME
+    result, path = read_result(run_dir) or Result(), run_dir / FILE_NAME
     sizes = [(str(file.relative_to(run_dir)), file.stat().st_size) for file in regular_files(run_dir / "traces")]
-    stamp = short_hash(repr((__version__, FORMAT, result.get("roofs"), result.get("hardware"), sizes)), 16)
+    stamp = short_hash(repr((__version__, FORMAT, result.roofs, result.hardware.to_json(), sizes)), 16)
     with suppress(OSError, ValueError, RecursionError), open_untrusted(path) as file:
         kept = json.load(file)
         # It outlives the traces, which are the first thing that `clean` removes.

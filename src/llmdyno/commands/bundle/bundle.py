@@ -18,7 +18,7 @@ from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, notice
 from llmdyno.files import open_untrusted, regular_files, safe_name
 from llmdyno.report.console import json_wanted, print_json, say, warn
-from llmdyno.results.store import RESULT, Run, find_runs
+from llmdyno.results.store import RESULT, Run, find_runs, parse_result
 from llmdyno.units import format_bytes
 
 ENDINGS = (".tar.gz", ".tgz", ".zip")
@@ -30,7 +30,7 @@ _TEXT = (".log", ".txt", ".csv", ".jsonl", ".json")
 def bundle(name: str, output: Path | None, traces: bool, force: bool) -> None:
     workspace = Workspace.find()
     run = _one_run(workspace, name)
-    stem = safe_name(f"llmdyno-{run.raw.get('id') or run.dir.name}")
+    stem = safe_name(f"llmdyno-{run.result.id or run.dir.name}")
     target = output / f"{stem}.tar.gz" if output and output.is_dir() else output or Path(f"{stem}.tar.gz")
     if not target.name.endswith(ENDINGS):
         raise InputError(f"{target} does not name an archive.", f"End it in {' or '.join(ENDINGS)}.")
@@ -54,7 +54,7 @@ def bundle(name: str, output: Path | None, traces: bool, force: bool) -> None:
 def _one_run(workspace: Workspace, name: str) -> Run:
     runs = find_runs(workspace.logs, name)
     if len({run.dir.parent for run in runs}) > 1:
-        names = ", ".join(str(run.raw.get("id") or run.dir) for run in runs[-10:])
+        names = ", ".join(str(run.result.id or run.dir) for run in runs[-10:])
         raise InputError(f"'{name}' names {len(runs)} runs, and a bundle holds one.", f"Choose among: {names}.")
     return runs[-1]
 
@@ -81,7 +81,7 @@ class _Packer:
     def pack(self, run: Run, rerun: Rerun, traces: bool) -> list[str]:
         """Gives a message for each file that is left out."""
         scrub = self.scrubber
-        result = scrub.result(run.raw)
+        result = scrub.result(run.result.to_json())
         self._write(f"run/{RESULT}", json.dumps(result, indent=1).encode())
         own = sorted(regular_files(run.dir), key=lambda path: (path.name != "cmd.log", len(path.parts)))
         for path in own:
@@ -102,7 +102,7 @@ class _Packer:
             script = f'#!/bin/sh\ncd "$(dirname "$0")" && exec llmdyno --workspace . {words} "$@"\n'
             self._write("rerun.sh", script.encode()).chmod(0o755)
         notes = scrub.result([*rerun.notes, *self.left_out])
-        self._write("README.md", render_readme(result, notes, bool(rerun.command)).encode())
+        self._write("README.md", render_readme(parse_result(result, run.dir), notes, bool(rerun.command)).encode())
         return self.left_out
 
     def _path(self, name: str) -> Path:

@@ -18,7 +18,9 @@ from llmdyno.execute.runtimes.staging import REQUIREMENTS
 from llmdyno.files import regular_files
 from llmdyno.plan.job import Job
 from llmdyno.results.store import Run
-from llmdyno.worker.protocol import WORKLOADS
+from llmdyno.results.result import Provenance, Result
+from llmdyno.workloads.offline import OfflinePoint
+from llmdyno.workloads.script import ScriptPoint
 from llmdyno.worker.redaction import MASK
 
 _OF_THIS_MACHINE = (
@@ -36,32 +38,33 @@ class Rerun:
 
 
 def plan_rerun(run: Run, workspace: Path) -> Rerun:
-    result, rerun = run.raw, Rerun()
-    setup, point, job = result.get("setup") or {}, result.get("point") or {}, _planned_job(run)
-    env = {name: value for name, value in (setup.get("env") or {}).items() if name != "DEVICE_NAME"}
-    if secrets := [name for name, value in env.items() if MASK in str(value)]:
+    result, job, rerun = run.result, _planned_job(run), Rerun()
+    setup, point = result.setup, result.point
+    env = {name: value for name, value in setup.env.items() if name != "DEVICE_NAME"}
+    if secrets := [name for name, value in env.items() if MASK in value]:
         rerun.notes.append(f"It had secrets. Put your own in .config/tokens.yaml: {', '.join(secrets)}.")
-    if mounts := setup.get("mounts"):
-        rerun.notes.append(f"It had mounts, which are not packed. Give your own with --mount: {', '.join(mounts)}.")
+    if setup.mounts:
+        mounts = ", ".join(setup.mounts)
+        rerun.notes.append(f"It had mounts, which are not packed. Give your own with --mount: {mounts}.")
     if job and job.weights and job.weights.path and not job.weights.hub_dir:
         rerun.notes.append("Its model is a folder, which is not packed. Name your copy in yaml/models.yaml.")
     model = {
-        "name": result["model"],
-        "engine": None if point.get("workload") == "script" else result.get("engine"),
-        "revision": setup.get("revision"),
-        "tp": len(job.gpus) if job else (setup.get("settings") or {}).get("tp"),
-        "args": shlex.join(setup.get("args") or []),
+        "name": result.model,
+        "engine": result.engine if result.workload.starts_engine else None,
+        "revision": setup.revision,
+        "tp": len(job.gpus) if job else setup.settings.get("tp"),
+        "args": shlex.join(setup.args),
         "env": {name: value for name, value in env.items() if name not in secrets},
     }
-    flags = _machine_flags(result, setup, job)
-    if point.get("workload") in (*WORKLOADS, "script"):
-        model |= _script(rerun, job, setup) if point["workload"] == "script" else _prompts(rerun, job, point)
-        length = ("--iterations", point["iterations"]) if point.get("iterations") else ()
-        length = length or (("--duration", point["duration_s"]) if point.get("duration_s") else ())
-        smoke = ["--smoke"] if any(warning.get("code") == "smoke" for warning in result["warnings"]) else []
-        rerun.command = ["run", *map(str, length), *smoke, *flags, "--recipes=none"]
-    elif setup.get("command"):
-        rerun.command = _same_command(rerun, shlex.split(setup["command"])[1:], workspace)
+    flags = _machine_flags(result, job)
+    if isinstance(point, ScriptPoint):
+        model |= _script(rerun, job, setup)
+        rerun.command = ["run", *_window_flags(point, result), *flags, "--recipes=none"]
+    elif isinstance(point, OfflinePoint):
+        model |= _prompts(rerun, job, point)
+        rerun.command = ["run", *_window_flags(point, result), *flags, "--recipes=none"]
+    elif setup.command:
+        rerun.command = _same_command(rerun, shlex.split(setup.command)[1:], workspace)
         rerun.command += [flag for flag in flags if flag.startswith(("--gpu", "--runtime"))]
         model.pop("args")  # the command gives them again
     rerun.files["yaml/models.yaml"] = _yaml(models=[{key: value for key, value in model.items() if value}])
@@ -96,33 +99,45 @@ def _yaml(**document: Any) -> str:
 
 def _planned_job(run: Run) -> Job | None:
     with suppress(InputError, IndexError):
-        batch = Batch.open(run.dir.parents[2], str(run.raw.get("batch")))
-        return next((job for job in batch.jobs if job.id == run.raw.get("job")), None)
+        batch = Batch.open(run.dir.parents[2], str(run.result.batch))
+        return next((job for job in batch.jobs if job.id == run.result.job), None)
     return None
 
 
-def _machine_flags(result: dict[str, Any], setup: dict[str, Any], job: Job | None) -> list[str]:
-    gpus = (result.get("hardware") or {}).get("gpus") or [{}]
-    digest, options = str(setup.get("image_digest")), job.runtime_options if job else {}
+def _window_flags(point: OfflinePoint | ScriptPoint, result: Result) -> list[str]:
+    flags = []
+    if point.iterations:
+        flags += ["--iterations", str(point.iterations)]
+    elif point.duration_s:
+        flags += ["--duration", str(point.duration_s)]
+    if result.has_warning("smoke"):
+        flags.append("--smoke")
+    return flags
+
+
+def _machine_flags(result: Result, job: Job | None) -> list[str]:
+    setup = result.setup
+    digest, options = setup.image_digest or "", job.runtime_options if job else {}
+    has_stalled = result.failure and result.failure["cause"] == "stalled"
     values = {
-        "--gpu": "cpu" if gpus[0].get("vendor") == "cpu" else None,
-        "--runtime": BARE_METAL if setup.get("runtime") == BARE_METAL else None,
+        "--gpu": "cpu" if result.card.vendor == "cpu" else None,
+        "--runtime": BARE_METAL if setup.runtime == BARE_METAL else None,
         # An image that was built by hand has no digest that a registry knows.
-        "--docker-image": digest if "@" in digest else setup.get("image"),
-        "--profile": setup.get("profile"),
-        "--seed": setup.get("seed"),
+        "--docker-image": digest if "@" in digest else setup.image,
+        "--profile": setup.profile,
+        "--seed": setup.seed,
         "--repeat": job.repeat if job and job.repeat > 1 else None,
         "--timeout": job and job.timeout_s,
-        "--stall-timeout": job.stall_s if job and (result.get("failure") or {}).get("cause") == "stalled" else None,
+        "--stall-timeout": job.stall_s if job and has_stalled else None,
         "--memory-limit": options.get("memory_limit"),
     }
-    switches = {"--run-as-root": options.get("run_as_root"), "--random-weights": setup.get("random_weights")}
+    switches = {"--run-as-root": options.get("run_as_root"), "--random-weights": setup.random_weights}
     return [f"{flag}={value}" for flag, value in values.items() if value] + [f for f, on in switches.items() if on]
 
 
-def _prompts(rerun: Rerun, job: Job | None, point: dict[str, Any]) -> dict[str, Any]:
+def _prompts(rerun: Rerun, job: Job | None, point: OfflinePoint) -> dict[str, Any]:
     """From the plan, which holds them as they were when the job ran."""
-    kind = point["workload"]
+    kind = point.workload
     if job is None:
         rerun.notes.append("Its batch's plan is gone, so the default prompts stand in for its own.")
         return {"type": kind}
@@ -135,16 +150,18 @@ def _prompts(rerun: Rerun, job: Job | None, point: dict[str, Any]) -> dict[str, 
         rerun.files[f"images/{kind}/{name}"] = source
         return {"type": "image", "name": name}
 
-    prompts = [[part(planned) for planned in prompt] for prompt in job.points[0].to_json()["prompts"]]
-    plain = kind in ("text", "embedding")
+    planned_point = job.points[0]
+    assert isinstance(planned_point, OfflinePoint)
+    prompts = [[part(planned) for planned in prompt] for prompt in planned_point.prompts]
+    plain = all(len(prompt) == 1 and "text" in prompt[0] for prompt in prompts)
     rerun.files[f"yaml/prompts/{kind}.yaml"] = _yaml(prompts=[p[0]["text"] for p in prompts] if plain else prompts)
     return {"type": kind}
 
 
-def _script(rerun: Rerun, job: Job | None, setup: dict[str, Any]) -> dict[str, Any]:
+def _script(rerun: Rerun, job: Job | None, setup: Provenance) -> dict[str, Any]:
     if job is None:
         rerun.notes.append("Its batch's plan is gone, so its script is not packed.")
-        return {"script": Path((setup.get("script") or ["script.py"])[0]).name}
+        return {"script": Path((setup.script or ["script.py"])[0]).name}
     script, prompts, pictures = (Path(job.inputs[name]) for name in ("<script>", "<prompts>", "<pictures>"))
     folder = next((parent for parent in script.parents if parent.name == "runners"), script.parent)
     rerun.files |= {f"scripts/container/runners/{path.relative_to(folder)}": path for path in _with_imports(script)}

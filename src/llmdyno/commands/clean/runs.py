@@ -19,7 +19,7 @@ from llmdyno.results.store import NEWEST, RESULT, Run, link_newest, run_folders
 def made_at(run: Run) -> float:
     """A copy changes a file's time, so the result's own comes first."""
     try:
-        created = datetime.fromisoformat(str(run.raw.get("created")).replace("Z", "+00:00"))
+        created = datetime.fromisoformat(str(run.result.created).replace("Z", "+00:00"))
         return created.replace(tzinfo=created.tzinfo or timezone.utc).timestamp()
     except ValueError:
         return (run.dir / RESULT).stat().st_mtime
@@ -48,17 +48,16 @@ def _last_change(batch: Batch) -> float:
 
 def run_items(runs: list[Run], rule: Rule, baselines: list[Run], spared: list[Batch]) -> Iterator[Item]:
     """`runs` come oldest first. A sweep's points of one model share a folder, and each keeps its own newest."""
-    pinned = {run.raw.get("id") for run in baselines} - {None}
+    pinned = {run.result.id for run in baselines} - {None}
     unfinished = {batch.id for batch in spared}
     series: defaultdict[tuple[Path, str], list[Run]] = defaultdict(list)
     for run in runs:
-        point = run.raw.get("point")
-        series[run.dir.parent, str(point.get("id") if isinstance(point, dict) else None)].append(run)
+        series[run.dir.parent, run.result.point.id].append(run)
     newest = {run.dir for own in series.values() for run in _of_newest_batches(own, rule.newest)}
     for run in runs:
         reasons = {
-            "in a baseline": run.raw.get("id") in pinned,
-            "in an unfinished batch": run.raw.get("batch") in unfinished,
+            "in a baseline": run.result.id in pinned,
+            "in an unfinished batch": run.result.batch in unfinished,
             "recent": run.dir in newest or not rule.old(made_at(run)),
         }
         kept = next((reason for reason, holds in reasons.items() if holds), None)
@@ -72,7 +71,7 @@ def run_items(runs: list[Run], rule: Rule, baselines: list[Run], spared: list[Ba
 
 def _of_newest_batches(runs: list[Run], count: int) -> list[Run]:
     """The sides of a comparison, or a sweep's servers, are several runs of one point. They stay or go together."""
-    batches = [run.raw.get("batch") or run.dir for run in runs]
+    batches = [run.result.batch or run.dir for run in runs]
     newest = list(dict.fromkeys(reversed(batches)))[:count]
     return [run for run, batch in zip(runs, batches, strict=True) if batch in newest]
 
@@ -90,6 +89,6 @@ def tidy(logs: Path, runs: list[Run]) -> None:
             with suppress(OSError):
                 if logs in empty.parents:
                     empty.rmdir()
-    emptied = {run.raw.get("batch") for run in gone} - {run.raw.get("batch") for run in runs if run.dir.exists()}
+    emptied = {run.result.batch for run in gone} - {run.result.batch for run in runs if run.dir.exists()}
     for batch_id in filter(emptied.__contains__, batch_ids(logs)):
         shutil.rmtree(logs / ".batches" / batch_id, ignore_errors=True)

@@ -41,6 +41,6 @@ def render_html(
 
 def write_report(runs: Sequence[Run], path: Path, verdicts: Sequence[Mapping[str, Any]] = ()) -> None:
     """A batch's report. `verdicts` are those of a comparison or a gate."""
-    labels = {run.raw.get("label") for run in runs}
+    labels = {run.result.label for run in runs}
     label = labels.pop() if len(labels) == 1 else None
     write_atomically(path, render_html(runs, label or "llmdyno report", verdicts=verdicts))

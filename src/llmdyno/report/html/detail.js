@@ -115,7 +115,7 @@ function repeatCard(run) {
 }
 
 function runDetail(run) {
-  const measured = unique([run.metric, ...data.keyMetrics]).filter((name) => valueOf(run, name) != null);
+  const measured = unique([run.metric, ...run.own, ...data.keyMetrics]).filter((name) => valueOf(run, name) != null);
   const tile = (name) => card(null, soft(metricLabel(name)), h("div.big", {}, shown(run, name)), run.intervals[name] && soft(spread(run, name).split(", ")[0]));
   const { profile, telemetry } = run.detail ?? {};
   return [

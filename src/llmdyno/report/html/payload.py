@@ -5,22 +5,19 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec import to_builtins
+
 from llmdyno import __version__
-from llmdyno.analysis.statistics import mean_interval
-from llmdyno.analysis.untyped import launch_figures
-from llmdyno.analysis.workloads import load_text, work_text
+from llmdyno.analysis.pareto import load_level
 from llmdyno.errors import Notice
-from llmdyno.metrics import describe, direction, number
+from llmdyno.metrics import KEY_METRICS, metric_named, number
 from llmdyno.report import details
+from llmdyno.report.columns import engine_of, interval_of, left_out_text, load_text, own_metrics
 from llmdyno.report.overview import Overview
 from llmdyno.results.pooling import pooled
 from llmdyno.results.store import Run
+from llmdyno.workloads import work_text
 
-# What the matrix and the history can show, beside each run's headline.
-KEY_METRICS = (
-    *("median_ttft_ms", "median_tpot_ms", "joules_per_output_token", "avg_power_w"),
-    *("decode_bandwidth_share", "prefill_compute_share"),
-)
 # Telemetry, profiles and outputs take about 20 kB a run, and reading a trace takes time.
 DETAILED_RUNS = 100
 OUTPUTS = 4
@@ -53,36 +50,46 @@ class _Shared:
 
 
 def _row(run: Run, metric: str | None, shared: _Shared) -> dict[str, Any]:
-    result = run.raw
-    point, setup = result.get("point", {}), dict(result.get("setup", {}))
-    figures = {name: launch_figures(result, name) for name in result["metrics"] if name in (metric, *KEY_METRICS)}
-    first: dict[str, Any] = next(iter(result.get("launches", [])), {})
+    result = run.result
+    setup = result.setup.to_json()
+    own_names = own_metrics(result)
+    intervals = {}
+    for name in result.metrics.keys() & {metric, *KEY_METRICS, *own_names}:
+        if interval := interval_of(result, name):
+            intervals[name] = interval
     own = {
-        "id": result.get("id") or run.dir.name,
-        **{key: result.get(key) or "" for key in ("batch", "label", "created", "engine", "gpu", "model", "status")},
-        "side": result.get("side"),
-        "work": work_text(result),
+        "id": result.id or run.dir.name,
+        **{key: getattr(result, key) or "" for key in ("batch", "label", "created", "gpu", "model", "status")},
+        "engine": engine_of(result) or "",
+        "side": result.side,
+        "work": work_text(result.point),
         "load": load_text(result),
-        "level": point.get("rate") or point.get("conc"),
+        "level": load_level(result),
         "metric": metric,
-        "values": [number(value) for value in result["metrics"].values()],
-        "figures": figures.get(metric or "", []),
-        "intervals": {name: interval for name, values in figures.items() if (interval := mean_interval(values))},
-        "startup": first.get("startup") or {},
+        "own": own_names,
+        "values": [number(value) for value in result.metrics.values()],
+        "figures": result.figures(metric) if metric else [],
+        "leftOut": left_out_text(result),
+        "intervals": intervals,
+        "startup": (result.launches and result.launches[0].startup) or {},
     }
     common = {
-        "names": list(result["metrics"]),
-        "command": setup.pop("command", None),
+        "names": list(result.metrics),
+        "command": setup.pop("command"),
         "setup": setup,
-        "point": {key: value for key, value in point.items() if key != "prompts"},
+        "point": result.point.recorded().to_json(),
         "folder": "/".join(run.dir.parts[-3:-1]),
-        **{key: result.get(key) for key in ("warnings", "unmeasured", "failure", "hardware", "roofs")},
+        "warnings": result.warnings,
+        "unmeasured": result.unmeasured,
+        "failure": result.failure,
+        "hardware": result.hardware.to_json(),
+        "roofs": result.roofs,
     }
     return _rounded(own) | {"shared": [shared(value) for value in common.values()]}
 
 
 def _detail(run: Run) -> dict[str, Any]:
-    outputs = [output for output in run.raw.get("outputs") or [] if "text" in output][:OUTPUTS]
+    outputs = [output for output in run.result.outputs if "text" in output][:OUTPUTS]
     return {
         "telemetry": details.telemetry(run),
         "profile": details.profile(run),
@@ -90,25 +97,31 @@ def _detail(run: Run) -> dict[str, Any]:
     }
 
 
+def _metric(name: str) -> dict[str, Any]:
+    metric = metric_named(name)
+    return {"label": metric.label, "title": metric.title, "unit": metric.unit}
+
+
 def payload(runs: Sequence[Run], warnings: Sequence[Notice], verdicts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     runs = pooled(runs)
-    overview, shared = Overview([run.raw for run in runs]), _Shared()
+    overview, shared = Overview([run.result for run in runs]), _Shared()
     rows = [_row(run, metric, shared) for run, metric in zip(runs, overview.metrics, strict=True)]
     wanted = dict.fromkeys([*sorted(overview.current, reverse=True), *reversed(range(len(runs)))])
     for index in list(wanted)[:DETAILED_RUNS]:
         rows[index]["detail"] = _rounded(_detail(runs[index]))
-    names = {name for run in runs for name in run.raw["metrics"]}
+    names = {name for run in runs for name in run.result.metrics}
     return {
         "version": __version__,
         "runs": rows,
         "shared": shared.values,
-        "metrics": {name: [*describe(name), direction(name)] for name in sorted(names)},
+        "metrics": {name: _metric(name) for name in sorted(names)},
         "keyMetrics": [name for name in KEY_METRICS if name in names],
+        "ownMetrics": list(dict.fromkeys(name for row in rows for name in row["own"])),
         "gpus": overview.gpus,
-        "matrix": overview.matrix,
+        "matrix": to_builtins(overview.matrix),
         "failures": overview.failures,
-        "histories": _rounded(overview.histories),
-        "sweeps": _rounded(overview.sweeps),
+        "histories": _rounded(to_builtins(overview.histories)),
+        "sweeps": _rounded(to_builtins(overview.sweeps)),
         "limits": overview.limits,
         "warnings": list(warnings),
         "verdicts": _rounded(list(verdicts)),

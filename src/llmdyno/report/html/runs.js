@@ -8,11 +8,15 @@ const runs = data.runs.map((run, index) => {
 });
 const TONES = { ok: "good", faster: "good", same: "good", inconclusive: "warn", interrupted: "warn" };
 
-const metricLabel = (name) => data.metrics[name][0];
-const metricUnit = (name) => data.metrics[name]?.[1] ?? "";
+const metricLabel = (name) => data.metrics[name].title;
+const metricUnit = (name) => data.metrics[name]?.unit ?? "";
 const axisLabel = (name) => metricLabel(name) + (["", "share"].includes(metricUnit(name)) ? "" : ` (${metricUnit(name)})`);
 const valueOf = (run, name = run.metric) => run.values[run.names.indexOf(name)] ?? null;
 const shown = (run, name = run.metric) => figure(valueOf(run, name), metricUnit(name));
+const headlines = unique(runs.map((run) => run.metric).filter(Boolean));
+const headlineTitle = headlines.length === 1 ? metricLabel(headlines[0]) : "Headline";
+const named = (run, name) => `${metricLabel(name)} ${shown(run, name)}`;
+const ownFigures = (run, but) => run.own.filter((name) => name !== but).map((name) => soft(named(run, name)));
 const stateChip = (state) => chip(state, Object.hasOwn(TONES, state) ? TONES[state] : "bad");
 const runLink = (run, text) => h("a", { href: run.href }, text);
 const runName = (run) => [run.model, run.gpu, run.work, run.engine, run.label, run.side].filter(Boolean).join(" · ");
@@ -39,8 +43,8 @@ function runPoint(run, x, name = run.metric) {
 }
 
 function metricChoice(onchange) {
-  const measured = data.keyMetrics.filter((name) => runs.some((run) => valueOf(run, name) != null));
-  const options = [[undefined, "Throughput"], ...measured.map((name) => [name, metricLabel(name)])];
+  const measured = [...data.keyMetrics, ...data.ownMetrics].filter((name) => runs.some((run) => valueOf(run, name) != null));
+  const options = [[undefined, headlineTitle], ...measured.map((name) => [name, metricLabel(name)])];
   return options.length > 1 && choice("Metric", options, onchange);
 }
 

@@ -17,27 +17,30 @@ function verdictSection() {
   return cards.length > 0 && section("verdicts", "Verdicts", null, null, cards);
 }
 
-function matrixEntry(run, chosen, top, named) {
+function matrixEntry(run, chosen, top, withSetup) {
   const name = chosen ?? run.metric;
   const value = valueOf(run, name);
-  const variant = named && soft(unique([run.side, run.label, run.point.server ?? run.engine, !run.side && !run.label && run.setup.image]).filter(Boolean).join(" · "));
+  const variant = withSetup && soft(unique([run.side, run.label, run.point.server ?? run.engine, !run.side && !run.label && run.setup.image]).filter(Boolean).join(" · "));
   if (run.status !== "ok") {
     const cause = run.failure?.cause ?? run.status;
     return h("a.cell", { href: run.href }, variant, chip(cause, TONES[run.status] === "warn" ? "warn" : "bad", run.failure?.evidence));
   }
   if (value == null) {
-    const text = name ? "not measured" : "ran, with no figures";
-    return h("a.cell", { href: run.href }, variant, chip(text, "plain", run.unmeasured?.[name]), warningChips(run));
+    const text = name ? "not measured" : !run.own.length && "ran, with no figures";
+    return h("a.cell", { href: run.href }, variant, text && chip(text, "plain", run.unmeasured?.[name]), !chosen && ownFigures(run), warningChips(run));
   }
   const percent = (amount) => `${(100 * Math.min(amount, top)) / top}%`;
   const [low, high] = run.intervals[name] ?? [];
   const share = !chosen && valueOf(run, "decode_bandwidth_share");
   return h("a.cell", { href: run.href }, variant,
+    !chosen && headlines.length > 1 && soft(metricLabel(name)),
     h("span.big", {}, shown(run, name)),
     h("div.meter", {}, h("i", { style: `width:${percent(value)};background:${gpuColor(run)}` }),
       low && h("b", { style: `left:${percent(low)};right:calc(100% - ${percent(high)})` })),
     soft(run.load && `at ${run.load}; `, spread(run, name)),
     share ? soft(`decode at ${figure(share, "share")} of ${run.roofs?.source ?? "the"} bandwidth`) : null,
+    !chosen && ownFigures(run, name),
+    run.leftOut && soft(run.leftOut),
     warningChips(run));
 }
 
@@ -50,8 +53,8 @@ function matrixTable(chosen) {
     show(row) {
       const all = row.cells.flat();
       const top = metricUnit(chosen) === "share" ? 1 : Math.max(...measured(all).map(reach));
-      const named = row.cells[at].length > 1 || unique(all.map((index) => runs[index].engine)).length > 1;
-      return row.cells[at].length ? h("div.cells", {}, row.cells[at].map((index) => matrixEntry(runs[index], chosen, top, named))) : null;
+      const withSetup = row.cells[at].length > 1 || unique(all.map((index) => runs[index].engine)).length > 1;
+      return row.cells[at].length ? h("div.cells", {}, row.cells[at].map((index) => matrixEntry(runs[index], chosen, top, withSetup))) : null;
     },
   });
   const model = { title: "Model", kind: "name", value: (row) => `${row.model} ${row.work}`, show: caseCell };
@@ -84,20 +87,21 @@ function limitSection() {
   const names = unique(probes.flatMap((run) => run.names)).filter((name) => /bandwidth|flops|latency/.test(name));
   const columns = [
     { title: "GPU", kind: "name", value: (run) => run.gpu, show: (run) => [runLink(run, run.gpu), soft(run.setup.image), warningChips(run)] },
-    ...names.map((name) => metricColumn(name)),
+    ...names.map((name) => metricColumn(name, data.metrics[name].label)),
   ];
   return probes.length > 0 && section("limits", "Card limits", "What each card reached in llmdyno probe.", null, card(null, table(columns, probes)));
 }
 
 function listSection() {
   const present = (name) => runs.some((run) => valueOf(run, name) != null);
-  const extra = [["median_ttft_ms", "TTFT"], ["median_tpot_ms", "TPOT"], ["joules_per_output_token", "Per token"]];
+  const extra = ["median_ttft_ms", "median_tpot_ms", "joules_per_output_token"].filter(present);
+  const headline = (run) => [run.metric && shown(run), run.metric && headlines.length > 1 && soft(metricLabel(run.metric)), ownFigures(run, run.metric)];
   const columns = [
     { title: "When (UTC)", kind: "tight", value: (run) => run.created, show: (run) => runLink(run, when(run.created) || run.id) },
     { title: "GPU", value: (run) => run.gpu },
     { title: "Model", kind: "name", value: (run) => run.model, show: (run) => [run.model, soft([run.work, run.engine, run.label, run.side].filter(Boolean).join(" · "))] },
-    metricColumn(undefined, "Throughput"),
-    ...extra.filter(([name]) => present(name)).map(([name, title]) => metricColumn(name, title)),
+    { ...metricColumn(undefined, headlineTitle), show: (run) => (run.metric || run.own.length ? headline(run) : null) },
+    ...extra.map((name) => metricColumn(name)),
     { title: "Status", value: (run) => run.status, show: (run) => [stateChip(run.status), warningChips(run)] },
   ];
   const search = (run) => [run.id, runName(run), run.setup.image, run.failure?.cause, ...run.warnings.map((w) => w.code)].join(" ");

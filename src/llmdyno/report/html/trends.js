@@ -22,7 +22,7 @@ function sweepPlots(sweep) {
       x: { label: "Output tok/s for each user" }, y: { label: "Input and output tok/s for each GPU", zero: true },
       note: "A hollow point is beaten by another on the same card. A large one is the knee.",
     }),
-    against("Throughput", first.metric, { zero: true }),
+    against(metricLabel(first.metric), first.metric, { zero: true }),
     against("Time to first token", "median_ttft_ms", { zero: true }),
   ].filter(Boolean);
 }
