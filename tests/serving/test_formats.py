@@ -52,7 +52,10 @@ def test_the_knee_is_where_a_step_costs_twice_its_fixed_part():
 
 def test_a_card_that_saturates_has_its_knee_at_the_last_load_that_gains():
     speeds = {1: (5.4, 5.4), 2: (6.0, 12.0), 4: (4.64, 18.56), 8: (2.57, 17.0)}
-    runs = [run(conc, gpus=1, median_tpot_ms=1000 / user, total_token_throughput=gpu) for conc, (user, gpu) in speeds.items()]
+    runs = [
+        run(conc, gpus=1, median_tpot_ms=1000 / user, total_token_throughput=gpu)
+        for conc, (user, gpu) in speeds.items()
+    ]
     for order in (runs, runs[::-1]):
         (curve,) = tradeoffs(order).values()
         assert [found.result.point.conc for found in curve if found.knee] == [4]
@@ -76,7 +79,9 @@ def test_runs_compete_per_gpu_and_only_at_equal_lengths():
 
 
 def test_inferencex_rows_are_per_gpu_and_in_seconds():
-    (row,) = inferencex_rows([run(), replace(run(), status="failed"), replace(run(), point=OfflinePoint(workload="text"))])
+    (row,) = inferencex_rows(
+        [run(), replace(run(), status="failed"), replace(run(), point=OfflinePoint(workload="text"))]
+    )
     assert row == {
         "hw": "mi355x",
         "image": "image:1",

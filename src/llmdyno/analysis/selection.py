@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Notice, suggest
@@ -68,7 +67,13 @@ def _model_names(result: Result) -> list[str]:
     return [result.model, result.model.rpartition("/")[2]]
 
 
-def _only(runs: list[Run], flag: str, wanted: Sequence[str], names_of: Callable[[Result], list[str]], match: Callable[[str, Collection[str]], set[str]]) -> list[Run]:
+def _only(
+    runs: list[Run],
+    flag: str,
+    wanted: Sequence[str],
+    names_of: Callable[[Result], list[str]],
+    match: Callable[[str, Collection[str]], set[str]],
+) -> list[Run]:
     if not wanted:
         return runs
     known = dict.fromkeys(name for run in runs for name in names_of(run.result))

@@ -2,12 +2,10 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from llmdyno.results.verdicts import Verdict
 from llmdyno.analysis.comparison import Method
 from llmdyno.analysis.workloads import unlike
 from llmdyno.commands.run import plan_run
@@ -25,6 +23,7 @@ from llmdyno.report.run_table import show_runs
 from llmdyno.results.baselines import Baselines, Save
 from llmdyno.results.pooling import pooled
 from llmdyno.results.store import Run, read_run
+from llmdyno.results.verdicts import Verdict
 
 
 def _reference(job: Job, history: list[Save]) -> list[Run] | str:

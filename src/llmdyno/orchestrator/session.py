@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from llmdyno.results.verdicts import Verdict, write_conclusion
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, notice
 from llmdyno.execute.batch import Batch
@@ -20,6 +19,7 @@ from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.report.live import LiveView
 from llmdyno.report.run_table import show_runs
 from llmdyno.results.store import Run
+from llmdyno.results.verdicts import Verdict, write_conclusion
 
 ORCHESTRATOR_LOG = "orchestrator.log"
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from llmdyno.results.verdicts import Verdict
 from llmdyno.files import open_untrusted, regular_files, safe_name, short_hash, write_atomically
 from llmdyno.report.ci_junit import render_junit
 from llmdyno.report.ci_summary import MAX_BYTES, Record, render_summary
 from llmdyno.report.console import warn
 from llmdyno.results.result import Result
 from llmdyno.results.store import Run
+from llmdyno.results.verdicts import Verdict
 
 _BATCH_FILES = (".json", ".jsonl", ".html", ".md")
 

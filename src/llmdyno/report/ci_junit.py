@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from llmdyno.results.verdicts import Verdict
-from llmdyno.report.ci_summary import Record, case_name, verdict_name
+from llmdyno.report.ci_summary import Record, case_name, verdict_names
 from llmdyno.report.columns import failure_of
-from llmdyno.results.result import Result, verdict_names
+from llmdyno.results.result import Result
+from llmdyno.results.verdicts import Verdict
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # An inconclusive gate has proved nothing, so it never shows as a pass.
@@ -58,8 +58,7 @@ def _run_case(result: Result) -> Element:
     return case
 
 
-def _gate_case(verdict: Record) -> Element:
-    name = verdict_name(verdict)
+def _gate_case(verdict: Verdict, name: str) -> Element:
     case = Element("testcase", name=f"{verdict.gpu}: {name}")
     word, message = verdict.verdict, verdict.message
     outcome = _OUTCOMES.get(word, "error")

@@ -7,8 +7,8 @@ from typing import Any
 from llmdyno.results.verdicts import Verdict
 from llmdyno.metrics import format_figure
 from llmdyno.report.columns import distinct_warnings, marks, metric_columns, point_mark
-from llmdyno.results.result import Result
 from llmdyno.report.markup import escape, titled_table
+from llmdyno.results.result import Result
 
 Record = Mapping[str, Any]
 MAX_BYTES = 1 << 20  # GitHub drops a larger summary whole
@@ -21,16 +21,23 @@ def case_name(result: Result) -> str:
     return result.model + point_mark(result)
 
 
-def verdict_name(verdict: Record) -> str:
-    model, point = verdict.get("model"), verdict.get("point")
-    return f"{model} [{point}]" if point else str(model)
+def verdict_names(verdicts: Sequence[Verdict]) -> list[str]:
+    """The model and the point; and the metric, where a point has several."""
+    counts = Counter((verdict.gpu, verdict.model, verdict.point) for verdict in verdicts)
+    names = []
+    for verdict in verdicts:
+        name = f"{verdict.model} [{verdict.point}]" if verdict.point else verdict.model
+        if verdict.metric and counts[verdict.gpu, verdict.model, verdict.point] > 1:
+            name += f" {verdict.metric}"
+        names.append(name)
+    return names
 
 
 def render_summary(
     batch_id: str,
     results: Sequence[Result],
     skipped: Sequence[Record],
-    verdicts: Sequence[Record],
+    verdicts: Sequence[Verdict],
     room: int,
     analyses: Iterable[tuple[Result, str]] = (),
 ) -> str:
@@ -41,7 +48,7 @@ def render_summary(
     on = f" on {', '.join(images)}" if images else ""
     lines = [f"## {escape(title)}", "", escape(f"Batch {batch_id}{on}: {tally}."), ""]
     lines += titled_table("Failures", ["GPU", "Model", "Cause", "Evidence", "Advice"], _failures(results))
-    lines += titled_table("Regression gate", ["GPU", "Model", "Verdict", "Detail"], map(_verdict, verdicts))
+    lines += titled_table("Regression gate", ["GPU", "Model", "Verdict", "Detail"], _verdicts(verdicts))
     lines += _results_table(results)
     lines += titled_table("Warnings", ["Code", "Message"], distinct_warnings(results))
     reasons = ([entry.get("gpu"), entry.get("model") or entry.get("key"), entry.get("reason")] for entry in skipped)
@@ -63,10 +70,10 @@ def _failures(results: Sequence[Result]) -> Iterable[list[object]]:
             yield [result.gpu, case_name(result), failure["cause"], failure["evidence"], failure["advice"]]
 
 
-def _verdict(verdict: Record) -> list[object]:
-    word = str(verdict.get("verdict"))
-    mark = _VERDICT_MARKS.get(word, "❌")
-    return [verdict.get("gpu"), verdict_name(verdict), f"{mark} {word}", verdict.get("message")]
+def _verdicts(verdicts: Sequence[Verdict]) -> Iterable[list[object]]:
+    for verdict, name in zip(verdicts, verdict_names(verdicts), strict=True):
+        mark = _VERDICT_MARKS.get(verdict.verdict, "❌")
+        yield [verdict.gpu, name, f"{mark} {verdict.verdict}", verdict.message]
 
 
 def _results_table(results: Sequence[Result]) -> list[str]:

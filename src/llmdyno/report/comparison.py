@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.text import Text
 
-from llmdyno.results.verdicts import Verdict
 from llmdyno.report.console import console, say, table, warn
+from llmdyno.results.verdicts import Verdict
 
 Row = Mapping[str, Any]
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from llmdyno.analysis.selection import select_runs
 from llmdyno.analysis.statistics import mean_interval
+from llmdyno.metrics import number
 from llmdyno.report.columns import marks
 from llmdyno.results.result import Launch, Result
-from llmdyno.metrics import number
 from llmdyno.results.store import Run
 
 if TYPE_CHECKING:

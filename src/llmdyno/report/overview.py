@@ -218,7 +218,7 @@ class Overview:
             point = self.results[index].point
             return isinstance(point, ServingPoint) and bool(point.rate)
 
-        sweeps = []
+        sweeps: list[Sweep] = []
         for case in self._cases.values():
             sweeps += map(self._sweep, grouped(filter(is_under_load, case), has_rate).values())
         return [sweep for sweep in reversed(sweeps) if sum(len(curve.runs) for curve in sweep.curves) > 1]

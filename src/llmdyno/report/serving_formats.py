@@ -4,16 +4,14 @@ Each row also carries the run's `warnings`, a key that both tools' readers ignor
 """
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
-from llmdyno.results.result import Result
-from llmdyno.stored import Json
-from llmdyno.workloads.serving import ServingPoint
 from llmdyno.hardware.cards import card_by_name
 from llmdyno.results.foreign import COUNTS, ENERGY, LATENCY, RATES
+from llmdyno.results.result import Result
+from llmdyno.stored import Json
 from llmdyno.worker.engines.flags import expert_parallel
-
+from llmdyno.workloads.serving import ServingPoint
 
 _BACKENDS = {"completions": "openai", "chat": "openai-chat", "embeddings": "openai-embeddings"}
 _PRECISIONS = {"fp4": "fp4", "fp8": "fp8", "int4": "int4", "awq": "int4", "gptq": "int4", "int8": "int8"}

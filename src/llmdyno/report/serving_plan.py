@@ -6,8 +6,8 @@ from typing import Any
 from llmdyno.plan.sweep import Skipped
 from llmdyno.report.console import console, say, table
 from llmdyno.report.serving_tables import spell_load, spell_shape
-from llmdyno.workloads.serving import ServingPoint
 from llmdyno.units import format_duration
+from llmdyno.workloads.serving import ServingPoint
 
 
 def show_points(points: Sequence[Mapping[str, Any]]) -> None:
@@ -16,7 +16,13 @@ def show_points(points: Sequence[Mapping[str, Any]]) -> None:
     for point in points:
         others = [word for word in point.get("server", "").split() if word not in (point["key"], point["engine"])]
         server = " ".join(dict.fromkeys([point["engine"] or "vllm", f"tp={point['tp']}", *others]))
-        row = point["key"], point["model"], server, spell_shape(ServingPoint.from_json(point)), ", ".join(point.get("gpus", ()))
+        row = (
+            point["key"],
+            point["model"],
+            server,
+            spell_shape(ServingPoint.from_json(point)),
+            ", ".join(point.get("gpus", ())),
+        )
         rows.setdefault(row, []).append(point)
     if rows:
         cells = [(*row[:4], _loads(members), row[4]) for row, members in rows.items()]

@@ -152,7 +152,9 @@ def _show_other_work(results: list[Result]) -> None:
     rows = []
     for result in results:
         figures = {metric.heading: figure_cell(result, metric) for metric in metrics}
-        rows.append({"Set-up": result.point.server or "", "Work": work_text(result.point), **figures, "Notes": _notes(result)})
+        rows.append(
+            {"Set-up": result.point.server or "", "Work": work_text(result.point), **figures, "Notes": _notes(result)}
+        )
     _show_rows(rows)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from llmdyno.files import open_untrusted, regular_files, safe_name, short_hash, write_json
+from llmdyno.files import open_untrusted, regular_files, safe_name, short_hash
 from llmdyno.results.result import Result
 from llmdyno.results.store import RESULT, Run, link_newest, write_result
 

@@ -82,10 +82,15 @@ def _sum_up(paths: list[Path], shapes: ShapeBook | None, rank: int | None, requi
     return tally
 
 
+def _stored_roofs(result: Result) -> Mapping[str, Any] | None:
+    with_hardware = (result.hardware.unknown or {}).get("roofs")
+    return with_hardware if isinstance(with_hardware, dict) else result.roofs
+
+
 def _limits(tally: Tally, result: Result | None, roofs: Mapping[str, Any] | None, gpu: str | None) -> Limits:
     if gpu:
         return find_limits(roofs, named_card(gpu))
-    stored = result.roofs if result else None
+    stored = _stored_roofs(result) if result else None
     devices = {rank.device for rank in tally.ranks}
     cards = {card_of(device) for device in devices}
     card = cards.pop() if len(cards) == 1 else None

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from llmdyno.errors import InputError, Notice, suggest
-from llmdyno.files import open_untrusted, regular_files
+from llmdyno.files import regular_files
 from llmdyno.results.result import Result
 from llmdyno.results.store import RESULT, read_run, run_folders
 from llmdyno.traces.caveats import warning

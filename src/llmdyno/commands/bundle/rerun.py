@@ -17,11 +17,11 @@ from llmdyno.execute.batch import Batch
 from llmdyno.execute.runtimes.staging import REQUIREMENTS
 from llmdyno.files import regular_files
 from llmdyno.plan.job import Job
-from llmdyno.results.store import Run
 from llmdyno.results.result import Provenance, Result
+from llmdyno.results.store import Run
+from llmdyno.worker.redaction import MASK
 from llmdyno.workloads.offline import OfflinePoint
 from llmdyno.workloads.script import ScriptPoint
-from llmdyno.worker.redaction import MASK
 
 _OF_THIS_MACHINE = (
     *("--workspace", "--gpu", "--python", "--mount", "--hf-cache-dir", "--recipes", "--baseline"),
