@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from llmdyno.results.verdicts import Verdict
 from llmdyno.metrics import format_figure
 from llmdyno.report.columns import distinct_warnings, marks, metric_columns, point_mark
 from llmdyno.report.markup import escape, titled_table
 from llmdyno.results.result import Result
+from llmdyno.results.verdicts import Verdict
 
 Record = Mapping[str, Any]
 MAX_BYTES = 1 << 20  # GitHub drops a larger summary whole
