@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from llmdyno.cli.main import main
-from llmdyno.execute.steps import next_launch, standings
+from llmdyno.execute.journal import PointReport, Record
+from llmdyno.execute.steps import next_launch, progress_of
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.plan.job import Job
 from tests.support.batches import codes, files_holding, in_background, list_models, write
@@ -111,34 +112,50 @@ def test_off_linux_run_says_why_it_cannot(monkeypatch, capsys):
 def job_with(*points, **fields):
     common = {"model": "m", "model_folder": "m", "task": "offline", "engine": "vllm", "runtime": "local"}
     return Job(
-        gpus=(Gpu(name="g", vendor="cpu", device="cpu"),), points=tuple({"id": p} for p in points), **common, **fields
+        gpus=(Gpu(name="g", vendor="cpu", device="cpu"),),
+        points=tuple({"id": p, "workload": "text"} for p in points),
+        **common,
+        **fields,
     )
 
 
 def ended(launch, status, began=None, measured=()):
     failure = {"cause": "gpu-fault"} if status == "failed" else None
-    return launch | {
-        "status": status,
-        "failure": failure,
-        "again": None,
-        "began": began,
-        "points": {p: {"failure": None} for p in measured},
-    }
+    points = {name: PointReport() for name in measured}
+    return Record(**launch.step_fields(), status=status, failure=failure, began=began, points=points)
 
 
 def test_a_crash_fails_its_own_point_and_the_rest_get_a_new_launch():
     job = job_with("a", "b", "c")
     records = [ended(next_launch(job, []), "failed", began="b", measured="a")]
 
-    assert next_launch(job, records)["asked"] == ["c"]
-    assert [standing.status for standing in standings(job, records).values()] == ["ok", "failed", "ok"]
+    assert next_launch(job, records).asked == ["c"]
+    assert [progress.status for progress in progress_of(job, records).values()] == ["ok", "failed", "ok"]
 
 
 def test_the_profile_launch_comes_last_and_its_failure_spoils_nothing():
     job, records, launches = job_with("a", repeat=2, profile="full"), [], []
     while launch := next_launch(job, records):
-        launches.append((launch["kind"], launch["trace"], launch["library_logs"]))
-        records.append(ended(launch, "failed", "a", "a" * (launch["kind"] == "timed")))
+        launches.append((launch.kind, launch.trace, launch.library_logs))
+        records.append(ended(launch, "failed", "a", "a" * (launch.kind == "timed")))
 
     assert launches == [("timed", "timed", False), ("timed", None, False), ("profile", "eager", True)]
-    assert standings(job, records)["a"].status == "ok"
+    assert progress_of(job, records)["a"].status == "ok"
+
+
+@pytest.mark.parametrize("word", ["output", "status", "files", "metrics"])
+def test_a_secret_that_is_one_of_our_words_is_masked_in_free_text_alone(runner, word):
+    script = runner(
+        """
+        import json, os
+        print("sorted by", os.environ["SORT_KEY"])
+        open("kept.txt", "w").write(os.environ["SORT_KEY"])
+        json.dump({"metrics": {"output_throughput": 7, "status_code": 3}}, open(os.environ["LLMDYNO_METRICS_FILE"], "w"))
+        """
+    )
+
+    [run] = llmdyno_json("run", "m", "--runner", script, *CPU, "--env", f"SORT_KEY={word}")["runs"]
+
+    assert (run["status"], run["metrics"]["output_throughput"], run["metrics"]["status_code"]) == ("ok", 7, 3)
+    assert Path(run["dir"], "cmd.log").read_text() == "sorted by [redacted]\n"
+    assert Path(run["dir"], "kept.txt").read_text() == "*" * len(word)

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from llmdyno.hardware.gpu import Gpu
+from llmdyno.results.result import Result
 from llmdyno.results.review import review
 from llmdyno.results.roofs import find_roofs, keep_roofs
 from tests.support.cli import llmdyno_json
@@ -25,9 +26,9 @@ def reviewed(folder, paces=(0.01,), cache_files=None, speeds=(100,), **more):
     launch = {"kind": "timed", "status": "ok", "dir": "", "unmeasured": {}, "cache_files": cache_files}
     launches = [launch | {"metrics": {"output_throughput": speed}} for speed in speeds]
     result = {"point": {"workload": "text"}, "setup": {"args": []}, "launches": launches, "metrics": {}} | more
-    result |= {"warnings": [], "unmeasured": {}}
-    review(result, folder)
-    return result
+    typed = Result.from_json(result)
+    review(typed, folder)
+    return typed.to_json()
 
 
 def test_shares_of_the_limit_against_a_count_of_every_step(tmp_path):
@@ -70,10 +71,19 @@ def test_warnings(tmp_path, facts, codes):
     assert [warning["code"] for warning in reviewed(tmp_path, **facts)["warnings"]] == codes
 
 
+@pytest.mark.parametrize("nothing", [0, -1, None])
+def test_a_launch_with_no_headline_figure_enters_no_median(tmp_path, nothing):
+    result = reviewed(tmp_path, speeds=[nothing, 100, nothing, 104, nothing])
+
+    assert result["metrics"]["output_throughput"] == 102
+    [warning] = result["warnings"]
+    assert warning["code"] == "launches-left-out" and "3 of 5" in warning["message"]
+
+
 def test_roofs_are_kept_for_each_card_and_image(tmp_path):
     assert (find_roofs(tmp_path, XTX, "a")["source"], find_roofs(tmp_path, XTX, "a")["bandwidth"]) == ("nominal", 960e9)
     for run, image, rate in (("1", "a", 800e9), ("2", "b", 850e9)):
-        keep_roofs(tmp_path, XTX, image, {"id": run, "metrics": {"read_bandwidth": rate, "gemm_fp8_flops": None}})
+        keep_roofs(tmp_path, XTX, image, Result(id=run, metrics={"read_bandwidth": rate, "gemm_fp8_flops": None}))
     assert [find_roofs(tmp_path, XTX, image)["bandwidth"] for image in "abc"] == [800e9, 850e9, 850e9]
     twin = Gpu(name="right", vendor="amd", device="", product="RX 7900 XTX", pci="0000:04:00.0")
     assert find_roofs(tmp_path, twin, "a")["source"] == "nominal"

@@ -33,7 +33,7 @@ def _read_log(folder: Path, batch: Batch | None, offset: int) -> bytes:
     """A launch that no orchestrator is following, such as a server, is read where it runs."""
     for job in batch.jobs if batch and not batch.running() else ():
         if batch and (launch := batch.history[job.id].open) and batch.run_folder(job, job.points[0]) == folder:
-            return Runtimes(batch.plan.folders).of(job).read(launch["handle"], protocol.LOG, offset)
+            return Runtimes(batch.plan.folders).of(job).read(launch.handle, protocol.LOG, offset)
     with suppress(OSError), open_untrusted(folder / protocol.LOG) as file:
         file.seek(offset)
         return file.read()
@@ -46,7 +46,7 @@ def _is_over(folders: list[Path], batch: Batch | None) -> bool:
     if batch.running():
         return False
     runtimes = Runtimes(batch.plan.folders)
-    return all(runtimes.of(job).poll(launch["handle"]) for job in batch.jobs if (launch := batch.history[job.id].open))
+    return all(runtimes.of(job).poll(launch.handle) for job in batch.jobs if (launch := batch.history[job.id].open))
 
 
 def logs(name: str | None, follow: bool, tail: int | None) -> None:

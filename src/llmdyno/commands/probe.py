@@ -59,7 +59,7 @@ def drive(session: Session) -> Conclusion:
             if any(warning["code"] == "gpu-shared" for warning in run.raw["warnings"]):
                 say("These limits are not kept: another process was using the card.", style="yellow")
                 continue
-            keep_roofs(session.workspace.cache, job.gpu, image_of(job), run.raw)
+            keep_roofs(session.workspace.cache, job.gpu, image_of(job), run.result)
             cards.append({"gpu": job.gpu.name, **(find_roofs(session.workspace.cache, job.gpu, image_of(job)) or {})})
     show_problems(runs)
     if cards:

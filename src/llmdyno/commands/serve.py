@@ -15,6 +15,7 @@ from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, notice
 from llmdyno.execute.batch import Batch
+from llmdyno.execute.events import Ready
 from llmdyno.execute.launch_events import LaunchEvents
 from llmdyno.files import write_atomically
 from llmdyno.orchestrator import kept_secrets
@@ -221,10 +222,11 @@ def drive(session: Session) -> Conclusion:
     if not batch.plan.state["key_file"]:
         write_atomically(_generated_key_file(batch), session.vault.values[job.secrets[KEY_VARIABLE]] + "\n", mode=0o600)
     events = LaunchEvents(session.vault.redactor())
-    while data := session.runtimes.of(job).read(launch["handle"], protocol.EVENTS, events.offset):
+    while data := session.runtimes.of(job).read(launch.handle, protocol.EVENTS, events.offset):
         events.feed(data)
-    told = {name: value for name, value in (events.ready or {}).items() if name not in ("v", "event", "t", "warnings")}
-    warnings = [*batch.plan.warnings, *job.warnings, *events.warnings, *(events.ready or {}).get("warnings", ())]
+    ready = events.ready or Ready()
+    told = {name: value for name, value in msgspec.to_builtins(ready).items() if name not in ("event", "warnings")}
+    warnings = [*batch.plan.warnings, *job.warnings, *events.warnings, *ready.warnings]
     answer = {"batch": batch.id, **status_of(batch), "model": job.model, **told}
     answer |= {"choice": job.choice, "bench": job.points[0].to_json()["bench"] or None, "warnings": warnings}
     serve_text.show_endpoint(answer)

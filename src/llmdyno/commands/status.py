@@ -10,6 +10,7 @@ from typing import Any
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Unreachable
 from llmdyno.execute.batch import SUMMARY, Batch, batch_ids
+from llmdyno.execute.journal import Handle
 from llmdyno.execute.launch_events import LaunchEvents
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.orchestrator.drivers import driver_of
@@ -29,8 +30,8 @@ def open_batches(logs: Path) -> Iterator[Batch]:
                     yield batch
 
 
-def _doing(batch: Batch, job: Job, runtimes: Runtimes) -> str:
-    handle, events = (batch.history[job.id].open or {})["handle"], LaunchEvents(Redactor(()))
+def _doing(batch: Batch, job: Job, handle: Handle, runtimes: Runtimes) -> str:
+    events = LaunchEvents(Redactor(()))
     runtime = runtimes.of(job)
     try:
         if runtime.poll(handle, thorough=not batch.owner_pid()):
@@ -50,7 +51,10 @@ def describe(batch: Batch, every_job: bool) -> dict[str, Any]:
     for job in batch.jobs:
         history = batch.history[job.id]
         if history.open or every_job:
-            state = _doing(batch, job, runtimes) if history.open else ", ".join(dict.fromkeys(history.statuses or []))
+            if history.open:
+                state = _doing(batch, job, history.open.handle, runtimes)
+            else:
+                state = ", ".join(dict.fromkeys(history.statuses or []))
             folder = batch.run_folder(job, job.points[0])
             jobs.append(
                 {"job": job.id, "gpu": job.gpu.name, "model": job.model, "state": state or "to do", "dir": str(folder)}

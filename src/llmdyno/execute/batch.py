@@ -17,6 +17,7 @@ import msgspec
 import psutil
 
 from llmdyno.errors import HostError, InputError, suggest
+from llmdyno.execute.journal import OpenLaunch, Record
 from llmdyno.files import safe_name, write_atomically, write_json
 from llmdyno.plan.job import PLAN_FORMAT, Job, Plan
 from llmdyno.plan.upgrade import upgrade_job, upgrade_plan
@@ -44,8 +45,8 @@ def now_text() -> str:
 class History:
     """What has become of one job."""
 
-    records: list[dict[str, Any]] = field(default_factory=list)  # of its launches that have ended
-    open: dict[str, Any] | None = None  # the launch that was started last, until it is collected
+    records: list[Record] = field(default_factory=list)  # of its launches that have ended
+    open: OpenLaunch | None = None  # the launch that was started last, until it is collected
     statuses: list[str] | None = None  # of its runs, once they are final
 
 
@@ -131,10 +132,10 @@ class Batch:
         elif kind == "image":
             self.images[entry["key"]] = entry["image"]
         elif kind == "launch":
-            self.history[entry["job"]].open = entry["launch"]
+            self.history[entry["job"]].open = msgspec.convert(entry["launch"], OpenLaunch)
         elif kind == "collected":
             self.history[entry["job"]].open = None
-            self.history[entry["job"]].records.append(entry["record"])
+            self.history[entry["job"]].records.append(msgspec.convert(entry["record"], Record))
         elif kind == "finished":
             self.history[entry["job"]].statuses = entry["statuses"]
         elif kind == "note":
@@ -143,7 +144,7 @@ class Batch:
             self.concluded = True
 
     def log(self, event: str, **fields: Any) -> None:
-        entry = {"event": event, "time": now_text(), **fields}
+        entry = {"event": event, "time": now_text(), **msgspec.to_builtins(fields)}
 
         def append() -> None:
             with (self.folder / JOURNAL).open("a+b") as journal:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from llmdyno.errors import DynoError, Unreachable
+from llmdyno.execute.events import Event, Leased, Reported, Timing, WindowEnded
 from llmdyno.execute.launch_events import LaunchEvents
 from llmdyno.execute.runtimes.base import Ending, Handle, Runtime
-from llmdyno.execute.updates import Listener, StopRequests, Update
+from llmdyno.execute.updates import Figures, Listener, Phase, StopRequests
 from llmdyno.plan.job import Job
 from llmdyno.worker import protocol
 
@@ -35,7 +35,7 @@ class Follower:
     stops: StopRequests
     downloading: Callable[[], str | None]
     beside: set[str] = field(default_factory=set)
-    strangers: set[str] = field(default_factory=set)
+    other_processes: set[str] = field(default_factory=set)  # on its cards
     refused: bool = False  # stopped because the card was not idle
     lost_contact: bool = False
     _silent: bool = False
@@ -58,7 +58,7 @@ class Follower:
                     next_thorough, last_contact = now + (0.5 if self._stopped_at else THOROUGH_S), now
                     if self._silent:
                         self._silent = False
-                        self.listener(Update("phase", self.job, f"reattached: {self.events.doing}"))
+                        self.listener(Phase(self.job, f"reattached: {self.events.doing}"))
                 self._read_events(ending is None)
                 if ending or (ending := self._enforce(now)):
                     return ending
@@ -67,14 +67,14 @@ class Follower:
                 self._mirror_log()
                 if not self.events.offset and (why := self.runtime.queued(self.handle)) and why != self.events.doing:
                     self.events.doing = why
-                    self.listener(Update("phase", self.job, why))
+                    self.listener(Phase(self.job, why))
                 if self._leased_at and now >= next_neighbours:
                     self._look_around(thorough=False)
                     next_neighbours = now + NEIGHBOURS_S
             except Unreachable as error:
                 next_thorough = now + 1
                 if not self._silent:
-                    self.listener(Update("phase", self.job, f"waiting to reattach: {error}"))
+                    self.listener(Phase(self.job, f"waiting to reattach: {error}"))
                 self.lost_contact = self._silent = True
                 if now - last_contact > (5 if self.stops else (self.timeout_s or 3600) + OVERDUE_S):
                     raise
@@ -92,18 +92,19 @@ class Follower:
             for event in self.events.feed(data):
                 self._react(event, running)
             if self.events.doing != doing:
-                step = ":" in self.events.doing and not self.events.doing.startswith("waiting")
-                self.listener(Update("progress" if step else "phase", self.job, self.events.doing))
+                minor = ":" in self.events.doing and not self.events.doing.startswith("waiting")
+                self.listener(Phase(self.job, self.events.doing, minor))
 
-    def _react(self, event: dict[str, Any], running: bool) -> None:
-        kind = event["event"]
-        if kind == "point":
-            self.listener(Update("figures", self.job, data={"point": event["point"], "metrics": event["metrics"]}))
-        elif kind == "leased":
+    def _react(self, event: Event, running: bool) -> None:
+        if isinstance(event, Reported):
+            self.listener(Figures(self.job, event.point, event.metrics))
+        elif isinstance(event, Leased):
             self._leased_at = time.monotonic()
-        if kind in ("leased", "timing", "window") and running:
-            self._look_around(thorough=kind != "leased" or event["waited_s"] > 0.5)
-            self.refused = self.refused or (kind == "leased" and self.require_idle and bool(self.strangers))
+            if running:
+                self._look_around(thorough=event.waited_s > 0.5)
+                self.refused = self.refused or (self.require_idle and bool(self.other_processes))
+        elif isinstance(event, Timing | WindowEnded) and running:
+            self._look_around(thorough=True)
 
     def _look_around(self, thorough: bool) -> None:
         site = self.runtime.site
@@ -113,7 +114,7 @@ class Follower:
             self.beside.update(filter(None, [self.downloading()]))
             # Asking for our own pid costs a call, so only when somebody is there.
             if site.strangers(self.job.gpus, None, thorough) and (own := self.runtime.pid(self.handle)):
-                self.strangers.update(site.strangers(self.job.gpus, own, thorough))
+                self.other_processes.update(site.strangers(self.job.gpus, own, thorough))
 
     def _mirror_log(self) -> None:
         if data := self.runtime.read(self.handle, protocol.LOG, self._mirrored):
@@ -123,7 +124,7 @@ class Follower:
 
     def _enforce(self, now: float) -> Ending | None:
         if (self.stops or self.refused) and self._stopped_at is None:
-            self.listener(Update("phase", self.job, "stopping"))
+            self.listener(Phase(self.job, "stopping"))
             self._stopped_at = now
         # Again and again, since a container's first process ignores a signal that comes before its handler.
         if self._stopped_at and now - self._signalled_at > 1:

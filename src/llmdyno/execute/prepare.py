@@ -14,7 +14,7 @@ from llmdyno.execute.batch import Batch
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.runtimes.base import Image
 from llmdyno.execute.sites.base import patience_s
-from llmdyno.execute.updates import Listener, StopRequests, Update
+from llmdyno.execute.updates import Download, Listener, StopRequests
 from llmdyno.files import free_bytes
 from llmdyno.hub import weights as hub
 from llmdyno.plan.job import Job
@@ -70,7 +70,7 @@ class Preparer:
                         self.ready[job.id].set_result(image)
                 except Exception as error:  # it becomes the failure of the jobs that needed this
                     self.ready[job.id].set_exception(error)
-            self.listener(Update("download"))
+            self.listener(Download())
 
     def _once(self, key: Any, work: Callable[[], T]) -> T:
         mine: Future[T] = Future()
@@ -95,13 +95,13 @@ class Preparer:
                     delay = delays.pop(0) if delays and failure and is_transient(failure) else None
                 if self.stops or delay is None:
                     raise
-                self.listener(Update("download", text=f"trying again in {delay} s: {failure and failure.evidence}"))
+                self.listener(Download(f"trying again in {delay} s: {failure and failure.evidence}"))
                 time.sleep(delay)
 
     def _image(self, job: Job, fetch: bool) -> Image | None:
         key = image_key(job)
         if key not in self.batch.images:
-            progress = (lambda text: self.listener(Update("download", text=text))) if fetch else None
+            progress = (lambda text: self.listener(Download(text))) if fetch else None
             if image := self._once((key, fetch), lambda: self.runtimes.of(job).prepare(job, progress)):
                 self.batch.log("image", key=key, image=image)
         return self.batch.images.get(key)
@@ -112,7 +112,7 @@ class Preparer:
         if weights.missing:
             self._once((weights.path, weights.missing), lambda: self._download(weights, job.revision))
         if job.gpu.host:
-            self.listener(Update("download", text=f"copying {weights.name} to {job.gpu.host}"))
+            self.listener(Download(f"copying {weights.name} to {job.gpu.host}"))
             site = self.runtimes.site(job.gpu.host)
             self._once((weights.path, job.gpu.host), lambda: site.provide(Path(weights.path or "").resolve()))
 
@@ -126,7 +126,7 @@ class Preparer:
         def show() -> None:
             while True:
                 done = format_bytes(min(hub.downloaded_bytes(weights), total))
-                self.listener(Update("download", text=f"downloading {weights.name}: {done} of {format_bytes(total)}"))
+                self.listener(Download(f"downloading {weights.name}: {done} of {format_bytes(total)}"))
                 if over.wait(1):
                     return
 

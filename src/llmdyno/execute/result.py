@@ -1,4 +1,4 @@
-"""Builds a run's result.json from its job's records."""
+"""Builds a run's result from its job's records."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -8,173 +8,219 @@ from llmdyno import __version__
 from llmdyno.errors import Notice, notice
 from llmdyno.execute.batch import Batch, now_text
 from llmdyno.execute.collect import LIBRARIES
+from llmdyno.execute.journal import Placement, Record
 from llmdyno.execute.prepare import image_key
-from llmdyno.execute.record import Record
 from llmdyno.execute.runtimes.staging import describe_gpu
-from llmdyno.execute.steps import Standing
+from llmdyno.execute.steps import PointProgress
 from llmdyno.files import regular_files
 from llmdyno.plan.job import Job
 from llmdyno.results.doubts import with_doubts
-from llmdyno.results.result import FORMAT, Result
+from llmdyno.results.result import Annotations, CardFacts, Hardware, Launch, LibraryLog, Provenance, Result, TraceFile
 from llmdyno.results.review import review
-from llmdyno.results.store import parse_result
+from llmdyno.stored import Json
 from llmdyno.workloads.base import Point
 
 _TRACE_ENDINGS = (".json", ".json.gz", "kernel_trace.csv", ".db")
-_EMPTY = {
+_WHY_EMPTY = {
     "hipblaslt": "No GEMM went through hipBLASLt: rocBLAS, vLLM's skinny GEMMs, Triton and AITER all bypass it.",
     "rocblas": "No GEMM went through rocBLAS.",
     "miopen": "No convolution went through MIOpen, as is usual for a text model.",
 }
 
 
-def build_result(batch: Batch, job: Job, point: Point, standing: Standing) -> Result:
-    name, folder = point.id, batch.run_folder(job, point)
-    records = [record for record in batch.history[job.id].records if name in record["asked"]]
-    measured = [record["points"][name] for record in standing.timed]
-    status = "interrupted" if standing.status == "ok" and len(measured) < job.repeat else standing.status
-    metrics, unmeasured = _medians(measured)
-    traces = _traces(folder)
-    logs = _library_logs(job, folder) if any(record["library_logs"] for record in records) else {}
-    counted = [record for record in records if not record["again"] or record in standing.timed]
-    warnings = [
-        *job.warnings,
-        *(warning for record in counted for warning in record["warnings"]),
-        *(warning for record in records for warning in record["points"].get(name, {}).get("warnings", ())),
-        *(_profile_warnings(job, name, records, traces, logs) if status == "ok" else ()),
-    ]
-    placed: Record = next((record["placement"] for record in (*standing.timed, *records) if "placement" in record), {})
-    result: dict[str, Any] = {
-        "format": FORMAT,
-        "id": folder.name,
-        "batch": batch.id,
-        "job": job.id,
-        "label": job.label,
-        "created": now_text(),
-        "gpu": job.gpu.name,
-        "model": job.model,
-        "engine": job.engine,
-        "status": status,
-        "failure": standing.failure,
-        "point": point.recorded().to_json(),
-        "metrics": metrics,
-        "unmeasured": unmeasured,
-        "warnings": warnings,
-        "launches": [_launch(record, name, record in standing.timed) for record in records],
-        "outputs": [],
-        "traces": traces,
-        "library_logs": logs,
-        "setup": _setup(batch, job, records) | placed.get("setup", {}),
-        "hardware": {"gpus": list(map(describe_gpu, job.gpus)), **job.hardware, **placed.get("hardware", {})},
-    }
-    result |= {
-        key: value for extra in (job.annotations(), *(m["extra"] for m in measured[:1])) for key, value in extra.items()
-    }
+def build_result(batch: Batch, job: Job, point: Point, progress: PointProgress) -> Result:
+    folder = batch.run_folder(job, point)
+    records = [record for record in batch.history[job.id].records if point.id in record.asked]
+    placement = _placement([*progress.timed, *records])
+    status = progress.status
+    if status == "ok" and len(progress.timed) < job.repeat:
+        status = "interrupted"
+    result = Result(
+        id=folder.name,
+        batch=batch.id,
+        job=job.id,
+        label=job.label,
+        created=now_text(),
+        gpu=job.gpu.name,
+        model=job.model,
+        engine=job.engine,
+        status=status,
+        failure=progress.failure,
+        point=point.recorded(),
+        launches=[_launch(record, point.id, record in progress.timed) for record in records],
+        traces=_traces(folder),
+        setup=_setup(batch, job, records, placement),
+        hardware=_hardware(job, placement),
+    )
+    for name in Annotations.__struct_fields__:
+        setattr(result, name, getattr(job, name))
+    if progress.timed:
+        _add_extras(result, progress.timed[0].points[point.id].extra)
+    if any(record.library_logs for record in records):
+        result.library_logs = _library_logs(job, folder)
+    result.warnings = [*job.warnings, *_launch_warnings(point.id, records, progress)]
+    if result.is_ok:
+        result.warnings += _profile_warnings(job, point.id, records, result)
     review(result, folder)
-    for part in (result, *result["launches"]):
-        part["warnings"] = with_doubts(_distinct(part["warnings"]))
-    return parse_result(result, folder)
+    result.warnings = with_doubts(_distinct(result.warnings))
+    for launch in result.launches:
+        launch.warnings = with_doubts(_distinct(launch.warnings))
+    return result
 
 
-def _medians(measured: list[Record]) -> tuple[dict[str, Any], dict[str, str]]:
-    metrics: dict[str, Any] = {}
-    unmeasured = {}
-    for name in dict.fromkeys(name for point in measured for name in point["metrics"]):
-        values = sorted(value for point in measured if type(value := point["metrics"].get(name)) in (int, float))
-        low, high = (values[(len(values) - 1) // 2], values[len(values) // 2]) if values else (None, None)
-        metrics[name] = low if low is None or high is None or low == high else (low + high) / 2
-        if not values:
-            reasons = (point["unmeasured"].get(name) for point in measured)
-            unmeasured[name] = next(filter(None, reasons), "it was not a finite number")
-    return metrics, unmeasured
+def _launch(record: Record, name: str, measured_it: bool) -> Launch:
+    launch = Launch(
+        index=record.index,
+        kind=record.kind,
+        dir=record.dir,
+        startup={**record.startup},
+        beside=record.beside,
+        seconds=record.seconds,
+        waited_s=record.waited_s,
+        status=record.status,
+        exit_code=record.exit_code,
+        failure=record.failure,
+        warnings=list(record.warnings),
+        placement=dict(record.placement) if record.placement else None,
+    )
+    report = record.points.get(name)
+    if report is None:
+        return launch
+    if report.void:
+        launch.status = "void"
+    else:
+        launch.status = "failed" if report.failure else "ok"
+    if measured_it:
+        launch.failure = report.failure  # what happened to the launch afterwards is not this point's failure
+    launch.metrics = dict(report.metrics)
+    launch.unmeasured = dict(report.unmeasured)
+    launch.warnings += report.warnings
+    launch.cache_files = report.cache_files
+    if window := report.window:
+        launch.window = {"start": window["start"], "end": window["end"], "seconds": window["seconds"]}
+    return launch
 
 
-def _launch(record: Record, name: str, counts: bool) -> dict[str, Any]:
-    """Only the launches behind the medians are `ok` and `timed`."""
-    point = record["points"].get(name, {})
-    shown = {key: record.get(key) for key in ("index", "kind", "dir", "startup", "beside", "seconds", "waited_s")}
-    own = "void" if point.get("void") else "failed" if point.get("failure") else "ok"
-    return shown | {
-        "status": own if point else record["status"],
-        "exit_code": record.get("exit_code"),
-        "failure": point["failure"] if counts else record["failure"],
-        "metrics": point.get("metrics", {}),
-        "unmeasured": point.get("unmeasured", {}),
-        "warnings": [*record["warnings"], *point.get("warnings", ())],
-        "window": point.get("window"),
-        "cache_files": point.get("cache_files"),
-        "placement": record.get("placement"),
-    }
+def _add_extras(result: Result, extra: Json) -> None:
+    """A worker may add keys to a result, but replaces none of ours."""
+    result.outputs = extra.get("outputs", [])
+    result.trials = extra.get("trials", [])
+    others = {key: value for key, value in extra.items() if key not in Result.__struct_fields__}
+    if others:
+        result.unknown = (result.unknown or {}) | others
 
 
-def _setup(batch: Batch, job: Job, records: list[Record]) -> dict[str, Any]:
+def _placement(records: list[Record]) -> Placement:
+    for record in records:
+        if record.placement:
+            return record.placement
+    return Placement(hardware={}, setup={})
+
+
+def _hardware(job: Job, placement: Placement) -> Hardware:
+    facts = {"gpus": [describe_gpu(gpu) for gpu in job.gpus], **job.hardware, **placement["hardware"]}
+    cards = facts.pop("gpus")
+    hardware = Hardware.from_json(facts)
+    hardware.gpus = [CardFacts.from_json(card) for card in cards]
+    return hardware
+
+
+def _setup(batch: Batch, job: Job, records: list[Record], placement: Placement) -> Provenance:
     image: Mapping[str, Any] = batch.images.get(image_key(job), {})
-    telling = sorted(records, key=lambda record: (not record["points"], not record["setup"]))
-    told = telling[0]["setup"] if telling else {}
-    return {
-        **told,
-        "runtime": job.runtime,
-        "image": job.image,
-        "image_digest": image.get("digest"),
-        "image_id": image.get("id") if job.image else None,
-        "python": image.get("python"),
-        "revision": job.weights and job.weights.revision,
-        "random_weights": any(warning["code"] == "random-weights" for warning in job.warnings),
-        "env": job.env,
-        "args": list(job.args),
-        "settings": job.settings,
-        "seed": job.settings.get("seed"),
-        "script": [job.inputs.get(word, word) for word in job.script],
-        "mounts": [f"{mount.source}:{mount.target}" for mount in job.mounts],
-        "profile": job.profile,
-        "versions": {"llmdyno": __version__, **told.get("versions", {})},
-        "command": batch.plan.command_line,
-    }
+    setup = Provenance.from_json(_worker_facts(records) | placement["setup"])
+    setup.versions = {"llmdyno": __version__, **setup.versions}
+    setup.runtime = job.runtime
+    setup.image = job.image
+    # Under a scheduler, the node pins the image.
+    setup.image_digest = placement["setup"].get("image_digest", image.get("digest"))
+    setup.image_id = placement["setup"].get("image_id", image.get("id") if job.image else None)
+    setup.python = image.get("python")
+    setup.revision = job.weights.revision if job.weights else None
+    setup.random_weights = any(warning["code"] == "random-weights" for warning in job.warnings)
+    setup.env = job.env
+    setup.args = list(job.args)
+    setup.settings = job.settings
+    setup.seed = job.settings.get("seed")
+    setup.script = [job.inputs.get(word, word) for word in job.script]
+    setup.mounts = [f"{mount.source}:{mount.target}" for mount in job.mounts]
+    setup.profile = job.profile
+    setup.command = batch.plan.command_line
+    return setup
 
 
-def _traces(folder: Path) -> list[dict[str, str]]:
-    files = [
-        file.relative_to(folder) for file in regular_files(folder / "traces") if file.name.endswith(_TRACE_ENDINGS)
-    ]
-    # vLLM's front end writes a trace too, with no kernels in it.
-    kept = [file for file in files if ".async_llm." not in file.name]
-    kinds = {file: file.parts[1] if len(file.parts) > 2 else "script" for file in kept}
-    return [{"path": str(file), "kind": kinds[file]} for file in sorted(kept, key=lambda file: kinds[file] != "timed")]
+def _worker_facts(records: list[Record]) -> Json:
+    """Those of the first launch that measured anything, or else of the first that told any."""
+    if not records:
+        return {}
+    return max(records, key=lambda record: (bool(record.points), bool(record.setup))).setup
 
 
-def _library_logs(job: Job, folder: Path) -> dict[str, dict[str, Any]]:
+def _traces(folder: Path) -> list[TraceFile]:
+    traces = []
+    for file in regular_files(folder / "traces"):
+        # vLLM's front end writes a trace too, with no kernels in it.
+        if file.name.endswith(_TRACE_ENDINGS) and ".async_llm." not in file.name:
+            path = file.relative_to(folder)
+            kind = path.parts[1] if len(path.parts) > 2 else "script"
+            traces.append(TraceFile(path=str(path), kind=kind))
+    return sorted(traces, key=lambda trace: trace["kind"] != "timed")
+
+
+def _library_logs(job: Job, folder: Path) -> dict[str, LibraryLog]:
     logs = {}
     for library in LIBRARIES:
-        if (file := folder / f"{library}.log").exists():
-            with file.open("rb") as opened:
-                lines = sum(chunk.count(b"\n") for chunk in iter(lambda: opened.read(2**20), b""))
-            why = _EMPTY[library] if job.gpu.vendor == "amd" else "This library runs on AMD GPUs alone."
-            if library == "hipblaslt" and "HIPBLASLT_LOG_LEVEL" in job.env:
-                why = "HIPBLASLT_LOG_LEVEL is set, and hipBLASLt then ignores the mask that logs its calls."
-            logs[library] = {"path": file.name, "lines": lines, "note": None if lines else why}
+        file = folder / f"{library}.log"
+        if file.exists():
+            lines = _count_lines(file)
+            logs[library] = LibraryLog(path=file.name, lines=lines, note=None if lines else _why_empty(job, library))
     return logs
 
 
-def _profile_warnings(
-    job: Job, name: str, records: list[Record], traces: list[dict[str, str]], logs: dict[str, dict[str, Any]]
-) -> Iterator[Notice]:
-    """The timed figures stand, whatever happened after them."""
+def _count_lines(path: Path) -> int:
+    lines = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            lines += chunk.count(b"\n")
+    return lines
+
+
+def _why_empty(job: Job, library: str) -> str:
+    if library == "hipblaslt" and "HIPBLASLT_LOG_LEVEL" in job.env:
+        return "HIPBLASLT_LOG_LEVEL is set, and hipBLASLt then ignores the mask that logs its calls."
+    if job.gpu.vendor != "amd":
+        return "This library runs on AMD GPUs alone."
+    return _WHY_EMPTY[library]
+
+
+def _launch_warnings(name: str, records: list[Record], progress: PointProgress) -> Iterator[Notice]:
     for record in records:
-        last = record["began"] == name and name in record["points"] and not record["again"]
-        if record["failure"] and (last or record["kind"] == "profile"):
-            when = (
-                "The profile launch failed"
-                if record["kind"] == "profile"
-                else "After its timed window the launch failed"
-            )
-            failure = record["failure"]
-            yield notice("profile-failed", f"{when} ({failure['cause']}): {failure['evidence']}")
-        elif record["trace"] and record["status"] == "ok" and all(t["kind"] != record["trace"] for t in traces):
-            yield notice("profile-failed", f"The profiler wrote no {record['trace']} trace. cmd.log may say why.")
-        elif record["trace"] and name in record["points"] and all(t["kind"] != record["trace"] for t in traces):
-            yield notice("not-traced", f"The launch ended before this point's {record['trace']} trace was taken.")
-    if job.gpu.vendor == "amd" and (note := logs.get("hipblaslt", {}).get("note")):
-        yield notice("empty-hipblaslt-log", f"hipblaslt.log is empty. {note}")
+        was_replaced = record.again and record not in progress.timed and progress.status == "ok"
+        if not was_replaced:
+            yield from record.warnings
+    for record in records:
+        if name in record.points:
+            yield from record.points[name].warnings
+
+
+def _profile_warnings(job: Job, name: str, records: list[Record], result: Result) -> Iterator[Notice]:
+    """The timed figures stand, whatever happened after them."""
+    traced = {trace["kind"] for trace in result.traces}
+    for record in records:
+        if record.again == "host":
+            continue  # it is run again
+        was_last_point = record.began == name and name in record.points and not record.again
+        if record.failure and (was_last_point or record.kind == "profile"):
+            when = "The profile launch" if record.kind == "profile" else "After its timed window the launch"
+            yield notice("profile-failed", f"{when} failed ({record.cause}): {record.failure['evidence']}")
+        elif not record.trace or record.trace in traced:
+            continue
+        elif record.status == "ok":
+            yield notice("profile-failed", f"The profiler wrote no {record.trace} trace. cmd.log may say why.")
+        elif name in record.points:
+            yield notice("not-traced", f"The launch ended before this point's {record.trace} trace was taken.")
+    hipblaslt = result.library_logs.get("hipblaslt")
+    if job.gpu.vendor == "amd" and hipblaslt and hipblaslt["note"]:
+        yield notice("empty-hipblaslt-log", f"hipblaslt.log is empty. {hipblaslt['note']}")
 
 
 def _distinct(warnings: Iterable[Notice]) -> list[Notice]:

@@ -12,7 +12,7 @@ from llmdyno.execute.prepare import Preparer, error_text
 from llmdyno.execute.queue import CardQueues
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.sites.base import patience_s
-from llmdyno.execute.updates import Listener, StopRequests, Update
+from llmdyno.execute.updates import Listener, Phase, StopRequests, Warned
 from llmdyno.plan.env import Vault
 from llmdyno.plan.job import Job
 from llmdyno.units import format_gib
@@ -69,7 +69,7 @@ class Executor:
         except Exception as error:  # such as a disk that stays full; the journal still holds, so a resume finishes it
             text = self.shared.vault.redactor().text(str(error) if isinstance(error, OSError) else error_text(error))
             message = f"{job.model} on {job.gpu.name} has no result yet: {text}"
-            self.listener(Update("warning", job, data=dict(notice("job-unfinished", message))))
+            self.listener(Warned(notice("job-unfinished", message)))
         finally:
             self._ended.put(job)
 
@@ -94,7 +94,7 @@ class Executor:
         if job.id not in self._waiting_since:
             self._waiting_since[job.id] = time.monotonic()
             text = f"waiting for host RAM ({format_gib(job.ram_bytes)} needed, {format_gib(max(room, 0))} free)"
-            self.listener(Update("phase", job, text))
+            self.listener(Phase(job, text))
         if promised:
             return False
         # Our own jobs will free nothing more. Another batch's may; else the need, an estimate, is put to the test.
@@ -105,12 +105,12 @@ class Executor:
         ):
             return False
         message = f"{job.model} may need {format_gib(job.ram_bytes)} of RAM, and starts with {format_gib(room)} free."
-        self.listener(Update("warning", job, data=dict(notice("low-host-memory", message))))
+        self.listener(Warned(notice("low-host-memory", message)))
         return True
 
     def clear_leftovers(self) -> None:
         """Remove what exists of this batch's launches, but for those that are still to be collected."""
-        wanted = {history.open["handle"]["id"] for history in self.batch.history.values() if history.open}
+        wanted = {history.open.handle["id"] for history in self.batch.history.values() if history.open}
         for job in {(job.runtime, job.gpu.host): job for job in self.batch.jobs}.values():
             with suppress(Unreachable, DynoError):  # a dead host's leftovers wait for the next time
                 runtime = self.shared.runtimes.of(job)

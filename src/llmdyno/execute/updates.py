@@ -1,30 +1,46 @@
 """What the executor tells whoever is watching."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
+from llmdyno.errors import Notice
 from llmdyno.plan.job import Job
+from llmdyno.results.result import Metrics, Result
 
 
 @dataclass(frozen=True)
-class Update:
-    """`kind` is one of:
-
-    download  `text` is its progress, and empty once it is over
-    phase     a job has moved on to `text`
-    progress  the same, in finer steps that are not worth a line of a log
-    figures   a point has been timed: `data` has `point` and `metrics`
-    finished  a job is over: `data` has `results`
-    warning   `data` has `code` and `message`
-    """
-
-    kind: str
-    job: Job | None = None
-    text: str = ""
-    data: dict[str, Any] = field(default_factory=dict)
+class Download:
+    text: str = ""  # its progress; empty once it is over
 
 
+@dataclass(frozen=True)
+class Phase:
+    job: Job
+    text: str
+    minor: bool = False  # a fine step, which is not worth a line of a log
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A point has been timed."""
+
+    job: Job
+    point: str
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Finished:
+    job: Job
+    results: list[Result]
+
+
+@dataclass(frozen=True)
+class Warned:
+    warning: Notice
+
+
+Update = Download | Phase | Figures | Finished | Warned
 Listener = Callable[[Update], None]
 
 

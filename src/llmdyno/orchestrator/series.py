@@ -75,8 +75,8 @@ class Launcher:
         batch, spent, lengths = self.session.batch, dict[str, float](), dict[str, float]()
         for job in batch.jobs:
             for record in batch.history[job.id].records:
-                spent[job.gpu.folder] = spent.get(job.gpu.folder, 0) + record["seconds"]
-                lengths[job.folder] = record["seconds"]
+                spent[job.gpu.folder] = spent.get(job.gpu.folder, 0) + record.seconds
+                lengths[job.folder] = record.seconds
         for job in jobs:
             spent[job.gpu.folder] = spent.get(job.gpu.folder, 0) + job.repeat * lengths.get(job.folder, 0)
         return max(spent.values(), default=0) <= self.method.budget_s

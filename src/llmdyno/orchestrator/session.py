@@ -111,7 +111,7 @@ class Session:
             return conclusion.exit_code
         if not batch.jobs:
             return EXIT_HOST_NOT_READY
-        return EXIT_JOB_FAILED if left or any(run.raw["status"] != "ok" for run in runs) else EXIT_OK
+        return EXIT_JOB_FAILED if left or any(not run.result.is_ok for run in runs) else EXIT_OK
 
     def _store(self, conclusion: Conclusion) -> None:
         try:

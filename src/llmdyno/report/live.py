@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from llmdyno.errors import Notice, notice
-from llmdyno.execute.updates import Update
+from llmdyno.errors import Notice
+from llmdyno.execute.updates import Download, Figures, Finished, Update, Warned
 from llmdyno.plan.job import Job
 from llmdyno.report.console import console, printable, warn
 from llmdyno.report.run_table import figures_line, names_by_folder
@@ -72,25 +72,26 @@ class LiveView:
         self._console.print(printable(f"{time.strftime('%H:%M:%S')} {text}"), style=style, soft_wrap=True)
 
     def _take(self, update: Update, plain: bool) -> None:
-        job = update.job
-        if update.kind == "warning":
-            self.warnings.append(notice(update.data["code"], update.data["message"]))
-            warn([update.data]) if plain else self._print(f"warning: {update.data['message']}", "yellow")
-        elif job is None:
+        if isinstance(update, Warned):
+            self.warnings.append(update.warning)
+            warn([update.warning]) if plain else self._print(f"warning: {update.warning['message']}", "yellow")
+        elif isinstance(update, Download):
             new = update.text.partition(":")[0] != self._download.partition(":")[0]
             if plain and update.text and (new or time.monotonic() - self._download_shown > DOWNLOAD_LINE_S):
                 self._print(update.text)
                 self._download_shown = time.monotonic()
             self._download = update.text
-        elif update.kind == "figures":
-            point = f" [{update.data['point']}]" if len(job.points) > 1 else ""
-            self._print(f"{self._heading(job)}{point}: {figures_line(update.data['metrics'])}", "green")
-        elif update.kind == "finished":
-            self._finished(job, update.data["results"], plain)
+        elif isinstance(update, Figures):
+            job = update.job
+            point = f" [{update.point}]" if len(job.points) > 1 else ""
+            self._print(f"{self._heading(job)}{point}: {figures_line(update.metrics)}", "green")
+        elif isinstance(update, Finished):
+            self._finished(update.job, update.results, plain)
         else:
+            job = update.job
             since = self._lines.get(job.gpu.folder, ("", None))[1] or time.monotonic()
             self._lines[job.gpu.folder] = f"{job.title}: {update.text}", since
-            if plain and update.kind == "phase":
+            if plain and not update.minor:
                 self._print(f"{self._heading(job)}: {update.text}")
 
     def _finished(self, job: Job, results: list[Result], plain: bool) -> None:

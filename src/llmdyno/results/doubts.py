@@ -88,6 +88,7 @@ DOUBTS: dict[str, Kinds] = {
     "compiled-in-window": SPEEDS,
     "drift": SPEEDS,
     "ended-early": SPEEDS,
+    "launches-left-out": SPEEDS,
     "unsteady": SPEEDS,
     # The work
     "bad-metrics-file": EVERYTHING,

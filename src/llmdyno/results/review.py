@@ -1,12 +1,13 @@
-"""Checks and figures that need a whole run, made just before its result is written."""
+"""Figures and checks that need a whole run, made just before its result is written."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from llmdyno.errors import Notice, notice
-from llmdyno.results.roofs import DECODE, PREFILL, shares
+from llmdyno.results.result import Launch, Metrics, Result
+from llmdyno.results.roofs import DECODE, PREFILL, Iterations, shares
 from llmdyno.results.samples import Sample, read_iterations
 
 DRIFT = 0.05
@@ -15,34 +16,119 @@ TWO_SPEEDS = 1.1
 _ABOVE_THE_LIMIT = 1.05
 
 
-def _cache_warnings(launches: list[dict[str, Any]]) -> Iterator[Notice]:
-    counts = [launch["cache_files"] for launch in launches if launch["cache_files"]]
-    if any(count["end"] > count["start"] for count in counts):
+def review(result: Result, folder: Path) -> None:
+    """Add to a result what follows from its launches: its medians, and warnings."""
+    workload = result.workload
+    measured = [launch for launch in result.launches if launch.kind != "profile" and launch.metrics]
+    counted = _counted(result, measured)
+    if workload.has_iterations:
+        iterations = [read_iterations(folder / (launch.dir or "")) for launch in counted]
+        result.warnings += _first_drift(iterations)
+        if workload.has_roofline:
+            for launch, own in zip(counted, iterations, strict=True):
+                _add_shares(launch, result, own)
+    # A run in which no launch counts still shows what it saw, such as how many of its requests failed.
+    _add_medians(result, counted or measured)
+    result.warnings += _cache_warnings(result.launches)
+    result.warnings += _spread(counted)
+    result.warnings += _shares_above_the_limit(result)
+    if not workload.steady_load:
+        _drop_warning(result, "clock-drift")
+
+
+def _counted(result: Result, measured: list[Launch]) -> list[Launch]:
+    """The launches behind the medians. One that ended well but has no headline figure gets the run a warning."""
+    ended_well = [launch for launch in measured if launch.status == "ok"]
+    headline = result.workload.headline(_highest(ended_well))
+    if headline is None:
+        return ended_well
+    counted = []
+    reasons: Counter[str] = Counter()
+    for launch in ended_well:
+        reason = launch.why_left_out(headline)
+        if reason:
+            reasons[reason] += 1
+        else:
+            counted.append(launch)
+    if reasons:
+        why = ", ".join(f"{count} with {reason}" for reason, count in reasons.items())
+        message = f"The medians leave out {reasons.total()} of {len(ended_well)} launches: {why}."
+        result.warnings.append(notice("launches-left-out", message))
+    return counted
+
+
+def _figures(launches: list[Launch]) -> dict[str, list[float]]:
+    """By metric. One that no launch has a figure for is there too."""
+    figures: dict[str, list[float]] = {}
+    for launch in launches:
+        for name, value in launch.metrics.items():
+            figures.setdefault(name, [])
+            if value is not None:
+                figures[name].append(value)
+    return figures
+
+
+def _highest(launches: list[Launch]) -> Metrics:
+    return {name: max(values, default=None) for name, values in _figures(launches).items()}
+
+
+def _add_medians(result: Result, launches: list[Launch]) -> None:
+    for name, values in _figures(launches).items():
+        if values:
+            result.metrics[name] = _median(values)
+        else:
+            reasons = [launch.unmeasured[name] for launch in launches if launch.unmeasured.get(name)]
+            result.metrics[name] = None
+            result.unmeasured[name] = reasons[0] if reasons else "it was not a finite number"
+
+
+def _median(values: list[float]) -> float:
+    """A count on which the middle launches agree stays a whole number."""
+    median, low = statistics.median(values), statistics.median_low(values)
+    return low if low == median else median
+
+
+def _cache_warnings(launches: list[Launch]) -> Iterator[Notice]:
+    counts = [launch.cache_files for launch in launches if launch.cache_files]
+    if any(count.get("end", 0) > count.get("start", 0) for count in counts):
         message = "Kernels were compiled inside the timed window, which slows it. Run it again: they are cached now."
         yield notice("compiled-in-window", message)
-    elif any(count["start"] and not count["launch"] for count in counts):
+    elif any(count.get("start") and not count.get("launch") for count in counts):
         yield notice("cold-compile-cache", "The compile cache was empty, so start-up took longer than it will again.")
 
 
 def _pace(replies: Sequence[Sample]) -> float:
     """Seconds a step. Unlike an iteration's length, it does not depend on how long the sampled replies were."""
     longest = max(replies, key=lambda reply: reply.decode_steps)
-    return (longest.decode_s or 0) / longest.decode_steps if longest.decode_steps else longest.end - longest.start
+    if longest.decode_s and longest.decode_steps:
+        return longest.decode_s / longest.decode_steps
+    return longest.end - longest.start
 
 
-def _drift(iterations: list[list[Sample]]) -> Iterator[Notice]:
-    """The first and the last third differ, and by more than either varies."""
+def _drift(iterations: Iterations) -> float | None:
+    """The change of speed from the first third to the last, if it is more than either varies."""
     if len(iterations) < MIN_ITERATIONS:
-        return
-    paces, third = [_pace(replies) for replies in iterations], len(iterations) // 3
-    early, late = (statistics.quantiles(part, n=4) for part in (paces[:third], paces[-third:]))
-    if late[1] and abs(change := early[1] / late[1] - 1) > DRIFT and (early[2] < late[0] or late[2] < early[0]):
-        advice = "It was still warming up." if change > 0 else "Look for heat, or for other work on the machine."
-        yield notice("drift", f"The speed changed by {change:+.0%} within a timed window. {advice}")
+        return None
+    paces = [_pace(replies) for replies in iterations]
+    third = len(paces) // 3
+    early_low, early, early_high = statistics.quantiles(paces[:third], n=4)
+    late_low, late, late_high = statistics.quantiles(paces[-third:], n=4)
+    if not late or not (early_high < late_low or late_high < early_low):
+        return None
+    return early / late - 1
 
 
-def _spread(launches: list[dict[str, Any]]) -> Iterator[Notice]:
-    speeds = sorted(speed for launch in launches if (speed := launch["metrics"].get("output_throughput")))
+def _first_drift(launches: Sequence[Iterations]) -> Iterator[Notice]:
+    for iterations in launches:
+        change = _drift(iterations)
+        if change and abs(change) > DRIFT:
+            advice = "It was still warming up." if change > 0 else "Look for heat, or for other work on the machine."
+            yield notice("drift", f"The speed changed by {change:+.0%} within a timed window. {advice}")
+            return
+
+
+def _spread(launches: list[Launch]) -> Iterator[Notice]:
+    speeds = sorted(_figures(launches).get("output_throughput", []))
     if speeds and speeds[-1] > TWO_SPEEDS * speeds[0] > 0:
         message = (
             f"Its launches ran at {speeds[0]:.4g} to {speeds[-1]:.4g} tokens/s, so the median is not to be trusted."
@@ -50,32 +136,23 @@ def _spread(launches: list[dict[str, Any]]) -> Iterator[Notice]:
         yield notice("unsteady", f"{message} Some cards settle on one of two speeds at each start.")
 
 
-def _add_shares(result: dict[str, Any], launches: list[tuple[dict[str, Any], list[list[Sample]]]]) -> None:
-    found = [shares(result, iterations) for _, iterations in launches]
-    for (launch, _), own in zip(launches, found, strict=True):
-        launch["metrics"] = launch["metrics"] | {n: None if isinstance(v, str) else v for n, v in own.items()}
-        launch["unmeasured"] = launch["unmeasured"] | {n: v for n, v in own.items() if isinstance(v, str)}
+def _add_shares(launch: Launch, result: Result, iterations: Iterations) -> None:
+    for name, share in shares(result, iterations).items():
+        if isinstance(share, str):
+            launch.metrics[name] = None
+            launch.unmeasured[name] = share
+        else:
+            launch.metrics[name] = share
+
+
+def _shares_above_the_limit(result: Result) -> Iterator[Notice]:
     for name in (DECODE, PREFILL):
-        values = [value for own in found if not isinstance(value := own[name], str)]
-        result["metrics"][name] = statistics.median(values) if values else None
-        if not values:
-            result["unmeasured"][name] = found[0][name]
-        elif result["metrics"][name] > _ABOVE_THE_LIMIT:
+        if (result.figure(name) or 0) > _ABOVE_THE_LIMIT:
             message = f"{name} is above 1: the weights fit the card's cache, or its probe was disturbed or is stale."
-            result["warnings"].append(notice("above-the-limit", message))
+            yield notice("above-the-limit", message)
 
 
-def review(result: dict[str, Any], folder: Path) -> None:
-    """Add to the result what follows from it as a whole."""
-    timed = [launch for launch in result["launches"] if launch["kind"] == "timed" and launch["status"] == "ok"]
-    workload = result["point"].get("workload")
-    result["warnings"] += [*_cache_warnings(result["launches"]), *_spread(timed)]
-    if workload == "probe":  # its load changes from test to test, and the clock with it
-        for part in (result, *result["launches"]):
-            part["warnings"] = [warning for warning in part["warnings"] if warning["code"] != "clock-drift"]
-    if not timed or workload in ("script", "serving", "probe"):
-        return
-    launches = [(launch, read_iterations(folder / (launch["dir"] or ""))) for launch in timed]
-    result["warnings"] += [warning for _, iterations in launches for warning in _drift(iterations)][:1]
-    if workload == "text":
-        _add_shares(result, launches)
+def _drop_warning(result: Result, code: str) -> None:
+    result.warnings = [warning for warning in result.warnings if warning["code"] != code]
+    for launch in result.launches:
+        launch.warnings = [warning for warning in launch.warnings if warning["code"] != code]

@@ -10,6 +10,7 @@ from typing import Any
 from llmdyno.files import safe_name, short_hash, write_json
 from llmdyno.hardware.cards import card_by_name
 from llmdyno.hardware.gpu import Gpu
+from llmdyno.results.result import Result
 from llmdyno.results.samples import Sample
 
 Roofs = dict[str, Any]
@@ -24,8 +25,8 @@ def _folder(cache: Path, gpu: Gpu) -> Path:
     return cache / "roofs" / safe_name(gpu.product or gpu.name, f"-{short_hash(identity)}")
 
 
-def keep_roofs(cache: Path, gpu: Gpu, image: str, result: Mapping[str, Any]) -> None:
-    metrics = result["metrics"]
+def keep_roofs(cache: Path, gpu: Gpu, image: str, result: Result) -> None:
+    metrics = result.metrics
     rates = {name.split("_")[1]: rate for name, rate in metrics.items() if name.startswith("gemm_") and rate}
     roofs = {
         "source": "measured",
@@ -33,7 +34,7 @@ def keep_roofs(cache: Path, gpu: Gpu, image: str, result: Mapping[str, Any]) -> 
         "flops": rates,
         "launch_latency_us": metrics.get("launch_latency_us"),
         "image": image,
-        "run": result["id"],
+        "run": result.id,
     }
     write_json(_folder(cache, gpu) / safe_name(image, f"-{short_hash(image)}.json"), roofs)
 
@@ -72,12 +73,12 @@ def _prefill_rate(estimate: Mapping[str, Any], replies: Sequence[Sample]) -> flo
     return 2 * estimate["active_parameters"] * sum(r.input_tokens for r in replies) / seconds if seconds else None
 
 
-def shares(result: Mapping[str, Any], iterations: Iterations) -> dict[str, float | str]:
+def shares(result: Result, iterations: Iterations) -> dict[str, float | str]:
     """Decode against bandwidth and prefill against compute: each a share, or the reason why there is none."""
-    roofs, estimate = result.get("roofs") or {}, result.get("estimate") or {}
+    roofs, estimate = result.roofs or {}, result.estimate or {}
     flops = roofs.get("flops") or {}
     data_type = next((kind for kind in estimate.get("formats") or () if kind in flops), estimate.get("dtype"))
-    speculates = any("speculative" in word for word in result["setup"]["args"])
+    speculates = any("speculative" in word for word in result.setup.args)
     found: dict[str, float | str] = {}
     for name, roof, size, rate in (
         (DECODE, roofs.get("bandwidth"), "step_weight_bytes", _decode_rate),

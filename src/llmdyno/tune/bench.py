@@ -101,7 +101,7 @@ class JobBench:
         seconds: dict[object, float] = defaultdict(float)
         for job in own:
             card = job.id if job.gpu.pool else (job.gpu.host, job.gpu.key)
-            seconds[card] += sum(record.get(what) or 0 for record in self.batch.history[job.id].records)
+            seconds[card] += sum(getattr(record, what) or 0 for record in self.batch.history[job.id].records)
         return max(seconds.values())
 
     def measure(self, requests: Sequence[Request], seconds: float) -> list[Measurement]:

@@ -66,6 +66,22 @@ class Spec(TypedDict):
     owned: list[str]
 
 
+class ExitRecord(TypedDict, total=False):
+    """How a launch ended, as its supervisor saw it."""
+
+    v: int
+    code: int | None
+    ended: str | None  # None if by itself; else timeout, stalled, interrupted, busy, disk-full, error, ...
+    error: str
+    start: float
+    end: float
+    seconds: float
+    holder: dict[str, Any]  # of the lease for which it waited last
+    survivors: list[int]
+    library_logs_cut: bool
+    unrecorded: bool  # the supervisor left no record, so the runtime made this one
+
+
 def read_spec(launch: Path) -> Spec:
     return json.loads((launch / "in" / SPEC).read_text())
 

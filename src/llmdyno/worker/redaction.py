@@ -18,6 +18,9 @@ _URL_PASSWORD_BYTES = re.compile(_URL_PASSWORD.encode())
 _SECRET_WORD = r"[\w-]{0,64}?(?:token|secret|password|passwd|key)"
 _NAMED_VALUE = re.compile(rf"(?:\b({_SECRET_WORD})=|--({_SECRET_WORD}) +)[\"']?(?![$/~-])[^\s\"']{{8}}", re.IGNORECASE)
 _UNFINISHED_URL = re.compile(rb"(://[^\s/\"']{0,770}|:/?)\Z")
+_WORD = rb"(?:[a-z]{0,16}|[A-Z]{0,8})\d{0,4}"
+_PLAIN_WORDS = re.compile(rb"%s(?:_%s){0,7}|\d{0,7}" % (_WORD, _WORD))
+_OUR_FIELDS = ("event", "point", "code", "cause")  # their values are ours, and programs read them
 
 
 def is_secret_name(name: str) -> bool:
@@ -65,16 +68,29 @@ class Redactor:
             return data
         return _URL_PASSWORD_BYTES.sub(rb"\1" + MASK.encode(), data)
 
-    def text(self, text: str) -> str:
-        return self.mask(text.encode(errors="replace")).decode(errors="replace")
+    def text(self, text: str, keep_length: bool = False) -> str:
+        return self.mask(text.encode(errors="replace"), keep_length).decode(errors="replace")
 
-    def within(self, value: Any) -> Any:
-        """A copy of JSON data with every string redacted."""
-        if isinstance(value, str):
-            return self.text(value)
-        if isinstance(value, dict):
-            return {self.within(key): self.within(item) for key, item in value.items()}
-        return [self.within(item) for item in value] if isinstance(value, list | tuple) else value
+    def for_names(self) -> "Redactor":
+        """For keys and other names. SORT_KEY=status looks like a secret, but a `status` there is a word of ours."""
+        other = self.fresh()
+        other.needles = [needle for needle in self.needles if not _PLAIN_WORDS.fullmatch(needle)]
+        return other
+
+    def within(self, value: Any, keep_length: bool = False) -> Any:
+        """A copy of JSON data with its free text masked."""
+        names = self.for_names()
+
+        def masked(item: Any, key: str = "") -> Any:
+            if isinstance(item, dict):
+                return {names.text(name, keep_length): masked(part, name) for name, part in item.items()}
+            if isinstance(item, list | tuple):
+                return [masked(part) for part in item]
+            if not isinstance(item, str) or key in _OUR_FIELDS:
+                return item
+            return (names if key == "name" else self).text(item, keep_length)
+
+        return masked(value)
 
     def feed(self, chunk: bytes, keep_length: bool = False) -> bytes:
         """The next part of a stream. An end that could begin a secret is held back until more arrives."""

@@ -5,12 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any
+
+import msgspec
 
 from llmdyno.config.workspace import Workspace
 from llmdyno.doctor.check import FAIL, OK, Check
 from llmdyno.doctor.environment import check_job_variables
 from llmdyno.errors import DynoError, Notice
+from llmdyno.execute.journal import Handle as Handle
+from llmdyno.execute.journal import Image as Image
+from llmdyno.execute.journal import Overrides
 from llmdyno.execute.sites.base import Site
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.inventory import Slot
@@ -18,31 +23,6 @@ from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
 from llmdyno.worker import protocol
 from llmdyno.workloads.base import Point
-
-
-class _Handle(TypedDict):
-    id: str
-    folder: str
-
-
-class Handle(_Handle, total=False):
-    """JSON, journalled before the start. With it, any process finds the launch. A runtime may add keys."""
-
-    container: str  # where its name does not follow from the id
-    tunnel: tuple[str, int]  # this machine's address and port, for a server on another
-    ticket: str  # the folder through which a scheduler's job reports
-
-
-class _Image(TypedDict):
-    id: str  # it also names the compile cache
-    digest: str | None
-
-
-class Image(_Image, total=False):
-    """What `prepare` pinned."""
-
-    python: str  # on bare metal
-    file: str  # where the image is a file
 
 
 @dataclass(frozen=True)
@@ -61,32 +41,30 @@ class Launch:
     timeout_s: float | None = None
 
 
-class ExitRecord(TypedDict, total=False):
-    """A job can write to the file that holds it, so any key may be absent."""
-
-    code: int | None
-    ended: str | None  # why, if not by itself
-    start: float
-    end: float
-    seconds: float
-    error: str  # the supervisor's own
-    holder: dict[str, Any]  # of the lease that it waited for
-    library_logs_cut: bool
-    unrecorded: bool  # the supervisor left none, and this is the runtime's word
-
-
 @dataclass(frozen=True)
 class Ending:
     """The supervisor's exit record, or, where it left none, what the runtime can tell."""
 
-    record: ExitRecord
+    record: protocol.ExitRecord
     output: str = ""  # of the supervisor or the runtime, which is not in the log
-    # Keys of the launch's record that a scheduler knows better: why it ended, and its `placement`.
-    verdict: dict[str, Any] = field(default_factory=dict)
+    verdict: Overrides = field(default_factory=lambda: Overrides())
 
     @classmethod
     def unrecorded(cls, ended: str, code: int | None = None, output: str = "") -> "Ending":
         return cls({"ended": ended, "code": code, "unrecorded": True}, output)
+
+    @property
+    def ended(self) -> str | None:
+        """What ended it, unless it ended by itself."""
+        return self.record.get("ended")
+
+    @property
+    def code(self) -> int | None:
+        return self.record.get("code")
+
+    @property
+    def is_unrecorded(self) -> bool:
+        return self.record.get("unrecorded", False)
 
 
 @dataclass(frozen=True)
@@ -192,10 +170,9 @@ class Runtime(ABC):
 
     def exit_record(self, handle: Handle) -> Ending | None:
         try:
-            record = json.loads(self.read(handle, protocol.EXIT, 0))
-        except (ValueError, RecursionError):
+            return Ending(msgspec.convert(json.loads(self.read(handle, protocol.EXIT, 0)), protocol.ExitRecord))
+        except (ValueError, RecursionError):  # a job can write to that file too
             return None
-        return Ending(cast(ExitRecord, record)) if isinstance(record, dict) else None
 
     def poll(self, handle: Handle, thorough: bool = True) -> Ending | None:
         """None while it runs. Only a `thorough` look, which costs more, finds a launch that was killed."""

@@ -47,7 +47,7 @@ class Supervisor:
         self.spec = protocol.read_spec(launch)
         self.secret_env, hidden = take_secrets(launch)
         self.redactor = Redactor(hidden)
-        self.record: dict[str, Any] = {"v": protocol.VERSION, "code": None, "ended": None, "seconds": 0.0}
+        self.record = protocol.ExitRecord(v=protocol.VERSION, code=None, ended=None, seconds=0.0)
         self.reserve = launch / "reserve"
         self.waiting_for: dict[str, Any] | None = None
         self.events_read = 0
@@ -98,7 +98,8 @@ class Supervisor:
                     break
                 self._watch(command, leases)
         finally:
-            self.record.update(start=self.began, end=time.monotonic(), seconds=time.monotonic() - self.began)
+            now = time.monotonic()
+            self.record.update({"start": self.began, "end": now, "seconds": now - self.began})
             sampler.stop()
         if self.record["code"] and processes.out_of_memory_kills() > kills:
             self.end("host-out-of-memory")

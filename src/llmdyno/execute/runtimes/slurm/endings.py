@@ -1,8 +1,8 @@
 """Why Slurm ended a job. To the supervisor, a time limit, a preemption and a scancel are the same SIGTERM."""
 
 import re
-from typing import Any
 
+from llmdyno.execute.journal import Overrides
 from llmdyno.execute.runtimes.slurm.client import Entry
 
 # What slurmstepd adds to a job's output: the only witness once the controller has forgotten the job.
@@ -27,11 +27,11 @@ def from_output(output: str) -> Entry | None:
     return Entry(found[1], _STATES.get(found[3], "CANCELLED"), node=found[2]) if found else None
 
 
-def failed(cause: str, evidence: str, advice: str, status: str = "failed") -> dict[str, Any]:
+def failed(cause: str, evidence: str, advice: str, status: str = "failed") -> Overrides:
     return {"status": status, "failure": {"cause": cause, "evidence": evidence, "advice": advice}, "again": None}
 
 
-def verdict(entry: Entry, ran: bool) -> dict[str, Any]:
+def verdict(entry: Entry, ran: bool) -> Overrides:
     """Empty where the job ended by itself."""
     if entry.state not in _MEANINGS:
         return {}

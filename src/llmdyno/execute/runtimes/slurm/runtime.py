@@ -10,9 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 import llmdyno
 from llmdyno.doctor.check import SKIP, Check
 from llmdyno.errors import HostError, InputError, Notice, Unreachable
+from llmdyno.execute.journal import Overrides
 from llmdyno.execute.runtimes.base import Ending, Handle, Image, Launch, Runtime, SlotRequest, cards_of
 from llmdyno.execute.runtimes.container_view import refuse_private
 from llmdyno.execute.runtimes.local import LocalRuntime, engine_python
@@ -209,7 +212,7 @@ class SlurmRuntime(Runtime):
         with suppress(OSError):
             os.listdir(Path(handle["folder"], "out"))  # or NFS may still say that there is no exit record
         ending = self.exit_record(handle)
-        verdict = {"beside": [], **(placed or {})}
+        verdict = msgspec.convert({"beside": [], **(placed or {})}, Overrides)
         if ending and not (ending.record.get("ended") or ending.record.get("code")):
             return Ending(ending.record, verdict=verdict)
         if gave_up := own.read(ticket.GAVE_UP):
@@ -226,7 +229,7 @@ class SlurmRuntime(Runtime):
         unrecorded = Ending.unrecorded(done.get("ended") or ("killed" if entry or placed else "lost"), done.get("code"))
         return Ending((ending or unrecorded).record, output or "", verdict)
 
-    def _never_began(self, entry: Entry, output: str | None) -> dict[str, Any]:
+    def _never_began(self, entry: Entry, output: str | None) -> Overrides:
         said = (output or "").strip().splitlines()[-1:] or [f"It wrote nothing to {self.tickets}."]
         advice = f"The nodes must see the workspace, its cache and {sys.executable} at the same paths as here."
         return endings.failed("not-shared", f"Slurm job {entry.id} could not begin on {entry.node}: {said[0]}", advice)
