@@ -101,6 +101,7 @@ def test_a_terminal_gets_a_live_line_for_each_gpu(cards, workspace, runner):
 
 
 def test_off_linux_run_says_why_it_cannot(monkeypatch, capsys):
+    pytest.importorskip("psutil")  # first, since it chooses its parts by the platform
     monkeypatch.setattr(sys, "platform", "darwin")
 
     with pytest.raises(SystemExit) as caught:
@@ -150,7 +151,8 @@ def test_a_secret_that_is_one_of_our_words_is_masked_in_free_text_alone(runner, 
         import json, os
         print("sorted by", os.environ["SORT_KEY"])
         open("kept.txt", "w").write(os.environ["SORT_KEY"])
-        json.dump({"metrics": {"output_throughput": 7, "status_code": 3}}, open(os.environ["LLMDYNO_METRICS_FILE"], "w"))
+        metrics = {"output_throughput": 7, "status_code": 3}
+        json.dump({"metrics": metrics}, open(os.environ["LLMDYNO_METRICS_FILE"], "w"))
         """
     )
 
