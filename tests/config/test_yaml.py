@@ -51,7 +51,7 @@ def test_own_keys_win_over_merged_ones_and_earlier_merges_over_later():
         ("a: &a [*a]", "f:1: .* no earlier anchor"),
         ("a: 1\n---\nb: 2", "f:3: a second YAML document"),
         ("[" * 60 + "]" * 60, "nested more than 50"),
-        ("[" * 100_000, "nest"),
+        ("[" * 100_000, "nested more than 50"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30)), "200,000 values"),
         (
             "a0: &a0 {}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(20)),

@@ -3,9 +3,8 @@
 import math
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -22,8 +21,7 @@ _NULL = {"", "~", "null", "Null", "NULL"}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     """A scalar's text, a list of nodes, or a map from a key's text to its node."""
 
     value: "str | list[Node] | dict[str, Node]"
@@ -141,6 +139,8 @@ def parse_yaml(text: str, source: str) -> Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
+        if "nesting depth" in str(error.problem):  # the parser looks ahead, and so meets its own limit first
+            raise _too_deep(Node("", source, line)) from None
         typed = "".join(text.split("\n")[line - 1 : line])
         hint = "Check the indentation, and put quotes around values that hold ': ', '#', brackets or quotes."
         if typed.lstrip(" ").startswith("\t"):
@@ -151,6 +151,10 @@ def parse_yaml(text: str, source: str) -> Node:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", text)
         line = text.count("\n", 0, control.start()) + 1 if control else 1
         raise InputError(f"{source}:{line}: holds a control character.", "Save the file as plain UTF-8 text.") from None
+
+
+def _too_deep(here: Node) -> InputError:
+    return here.error(f"nested more than {MAX_DEPTH} levels deep.", "Flatten the file.")
 
 
 class _Builder:
@@ -201,7 +205,7 @@ class _Builder:
         self.characters += characters
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise here.error(f"nested more than {MAX_DEPTH} levels deep.", "Flatten the file.")
+            raise _too_deep(here)
         if self.values > MAX_VALUES or self.characters > MAX_TEXT:
             raise here.error(
                 f"with its aliases expanded, the file passes the limit of {MAX_VALUES:,} values "
