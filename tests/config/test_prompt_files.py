@@ -77,6 +77,10 @@ def test_a_late_byte_of_another_encoding_is_named_by_its_line(tmp_path, monkeypa
     [
         (b'"a"\n' * 99 + b'{"prompt":\n oops}\n' + b'"a"\n' * 99, "p:101: not valid JSON"),
         (b'["a",\n"b",\n{"promt": "c"}]', "p:3: record 3: the record has no prompt"),
+        (b'```json\n"a"\n```', "p:1: .*Markdown fence"),
+        (b'"a"\n// more\n"b"', "p:2: .*cannot hold comments"),
+        (b'{"prompt": "a", }', "p:1: .*trailing comma"),
+        (b'{"prompt": "a", "max_tokens": NaN}', "p:1: max_tokens: 'nan' is not"),
         (b'["a",\n"b"', "p:2: .*begun on line 1 is never closed"),
         (b'"a"\n"' + b"b" * 600 + b'"', "p:2: a record is over the limit"),
         (b'"a"\n' * 2000, "larger than the limit"),
@@ -84,7 +88,7 @@ def test_a_late_byte_of_another_encoding_is_named_by_its_line(tmp_path, monkeypa
         (gzip.compress(b'"a"\n' * 600) * 3, "is, unpacked, larger than the limit"),
         (gzip.compress(LAYOUTS["list"].encode())[:-30], "cut short"),
     ],
-    ids=["syntax", "record", "open-list", "long-record", "large", "large-packed", "large-members", "cut"],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
 def test_refusals(tmp_path, monkeypatch, content, message):
     monkeypatch.setattr(json_records, "_CHUNK", 64)

@@ -76,7 +76,10 @@ def _prompt(record: Any) -> Prompt | None:
         both = isinstance(record.get("instruction"), str) and texts[0] == record.get("input")  # Alpaca's layout
         prompt = {"prompt": f"{record['instruction']}\n\n{texts[0]}" if both else texts[0]}
     if prompt and (key := next((key for key in _LENGTH_KEYS if key in record), None)):
-        prompt["osl"] = tokens(str(record[key]).strip())
+        try:
+            prompt["osl"] = tokens(str(record[key]).strip())
+        except InputError as error:
+            raise InputError(f"{key}: {error.message}", error.hint) from None
     return prompt
 
 

@@ -75,6 +75,20 @@ def open_json(path: Path, hint: str) -> Iterator[JsonFile]:
         raise cannot_read(path, error) from None
 
 
+def json_problem(error: json.JSONDecodeError) -> str:
+    """Python's own words do not name the usual slips of a file that was pasted or edited."""
+    here = error.doc[error.pos : error.pos + _LONGEST_TOKEN]
+    before = error.doc[max(error.pos - 200, 0) : error.pos].rstrip()
+    cause = error.msg
+    if here.startswith("```"):
+        cause = "remove this Markdown fence"
+    elif here.startswith(("#", "//", "/*")):
+        cause = "it cannot hold comments"
+    elif here.startswith(("}", "]")) and before.endswith(","):
+        cause = "remove the trailing comma"
+    return f"not valid JSON: {cause}"
+
+
 def _too_large(path: Path, what: str = "is") -> InputError:
     return InputError(f"{path} {what} larger than the limit of {MAX_BYTES // 2**20} MiB.", "Take a part of it.")
 
@@ -161,7 +175,7 @@ class _Scanner:
                 ran_out = error.msg.startswith("Unterminated") or error.pos > len(self.text) - _LONGEST_TOKEN
                 line = self.line + self.text.count("\n", self.at, error.pos)
                 if not ran_out or not self._read_more():
-                    raise self._error(line, f"not valid JSON: {error.msg}") from None
+                    raise self._error(line, json_problem(error)) from None
             except (RecursionError, ValueError, MemoryError):
                 raise self._error(self.line, "nested too deeply, or holds too long a number or list") from None
 

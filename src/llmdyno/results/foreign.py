@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from llmdyno.config.json_records import json_problem
 from llmdyno.errors import InputError
 from llmdyno.text import encoding_by_start, read_text
 
@@ -58,7 +59,7 @@ def _rows(path: Path) -> list[Any]:
             value, at = json.JSONDecoder().raw_decode(text, found.start())
             rows += value if isinstance(value, list) else [value]
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.", "Was the file cut short?") from None
+        raise InputError(f"{path}:{error.lineno}: {json_problem(error)}.", "Was the file cut short?") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} is nested too deeply, or holds too long a number.", "Is it the right file?") from None
     return rows
