@@ -17,6 +17,7 @@ from llmdyno.stored import Json
 from llmdyno.units import format_duration
 from llmdyno.worker import protocol
 from llmdyno.worker.redaction import Redactor
+from llmdyno.workloads.script import figures_in_log
 
 MAX_METRICS_BYTES = 2**20
 
@@ -27,7 +28,7 @@ def point_reports(
     reports = {}
     for name in record.asked:
         if job.script and record.status == "ok":
-            report = _script_report(job, record, ending, out, events.redactor)
+            report = _script_report(job, record, ending, out, events.redactor, log)
         elif name in events.points:
             report = _worker_report(events, name)
         elif job.publish and record.status == "ok":
@@ -58,8 +59,9 @@ def _worker_report(events: LaunchEvents, name: str) -> PointReport:
     return report
 
 
-def _script_report(job: Job, record: Record, ending: Ending, out: Path, redactor: Redactor) -> PointReport:
-    report = PointReport(metrics={"script_s": record.seconds}, window=_whole_life(ending))
+def _script_report(job: Job, record: Record, ending: Ending, out: Path, redactor: Redactor, log: str) -> PointReport:
+    own_seconds = max(record.seconds - record.startup.get("requirements", 0), 0)
+    report = PointReport(metrics={"script_s": own_seconds, **figures_in_log(log)}, window=_whole_life(ending))
     try:
         written = _read_metrics_file(out, redactor)
     except (OSError, ValueError, AttributeError, RecursionError) as error:

@@ -85,6 +85,8 @@ def _launch(record: Record, name: str, measured_it: bool) -> Launch:
     )
     report = record.points.get(name)
     if report is None:
+        unreached = record.began not in (None, name) and record.status != "timeout"
+        launch.excused = bool(record.again) or unreached
         return launch
     if report.void:
         launch.status = "void"

@@ -1,12 +1,9 @@
 """A comparison or a gate adds launches to a set-up as runs of their own. People want to see them as one."""
 
-import statistics
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from llmdyno.metrics import number
-from llmdyno.results.result import Metrics, Result
 from llmdyno.results.store import Run
 
 
@@ -16,22 +13,8 @@ def _merged(runs: list[Run]) -> Run:
     launches = [launch for run in runs for launch in run.result.launches]
     warnings = {warning["code"]: warning for run in runs for warning in run.result.warnings}
     result = replace(first, launches=launches, warnings=list(warnings.values()))
-    result.metrics = _medians(result)
+    result.take_medians()
     return Run(runs[0].dir, result)
-
-
-def _medians(result: Result) -> Metrics:
-    """Over the launches that count for the headline, so that they go with its interval."""
-    headline = result.headline()
-    launches = [launch for launch in result.timed_launches() if launch.status == "ok"]
-    if headline:
-        launches = [launch for launch in launches if not launch.why_left_out(headline)]
-    medians: Metrics = {}
-    for name in result.metrics:
-        values = [number(launch.metrics.get(name)) for launch in launches]
-        measured = [value for value in values if value is not None]
-        medians[name] = statistics.median(measured) if measured else None
-    return medians
 
 
 def pooled(runs: Sequence[Run]) -> list[Run]:

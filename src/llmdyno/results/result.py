@@ -1,24 +1,37 @@
 """A run's result, as `result.json` holds it. It alone says which of its launches count."""
 
+import re
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
 import msgspec
 
 from llmdyno.errors import Failure, Notice
-from llmdyno.metrics import number
+from llmdyno.metrics import direction, number
 from llmdyno.stored import Json, Stored
 from llmdyno.workloads import point_from_json, workload_of
-from llmdyno.workloads.base import Point, Workload
+from llmdyno.workloads.base import Point, Workload, is_measured
 
 FORMAT = 1
 Metrics = dict[str, int | float | None]  # what was not measured is None, and `unmeasured` says why
+
+# A launch that ends for one of these reasons says nothing about its set-up.
+_HOST_CAUSES = ("disk-full", "gpu-memory-in-use", "port-in-use")
+_MAY_BE_ZERO = re.compile(r"std_.*|.*_share|.*(goodput|wait|queue|throttl|idle|warmup|lag|stall).*")
 
 if TYPE_CHECKING:
     AnyPoint = Point
 else:
     AnyPoint = Any  # a point's type depends on its workload, so msgspec cannot decode it by itself
+
+
+@lru_cache(maxsize=4096)
+def is_speed(metric: str) -> bool:
+    """A rate or a time, of which 0 means that nothing was measured. A count or a score may well be 0."""
+    return direction(metric) is not None and not _MAY_BE_ZERO.fullmatch(metric)
 
 
 class TuneStep(TypedDict):
@@ -66,10 +79,18 @@ class Launch(Stored, kw_only=True):
     window: dict[str, float | None] | None = None  # start, end and seconds, on a monotonic clock
     cache_files: dict[str, int] | None = None  # in the compile cache: at the launch, and at the window's ends
     placement: Json | None = None  # where a scheduler put it
+    excused: bool = False  # it failed before it reached this point, or for a passing reason, and was made again
 
     @property
     def is_timed(self) -> bool:
         return self.kind == "timed"
+
+    @property
+    def is_excused(self) -> bool:
+        """If it gave no figure, the set-up is not to blame."""
+        if self.excused or self.status in ("interrupted", "void"):
+            return True
+        return self.failure is not None and self.failure["cause"] in _HOST_CAUSES
 
     def why_left_out(self, metric: str) -> str | None:
         """Why this timed launch gives no figure for the metric. None if it gives one."""
@@ -78,7 +99,7 @@ class Launch(Stored, kw_only=True):
         figure = number(self.metrics.get(metric))
         if figure is None:
             return f"no {metric}"
-        if figure <= 0:
+        if figure <= 0 and is_speed(metric):
             return f"{metric} of {figure:g}"
         return None
 
@@ -162,6 +183,7 @@ class Tally:
 
     figures: list[float] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # those of `left_out` that are held against the set-up
 
 
 class Result(Annotations, kw_only=True):
@@ -239,21 +261,69 @@ class Result(Annotations, kw_only=True):
         return any(warning["code"] == code for warning in self.warnings)
 
     def timed_launches(self) -> list[Launch]:
-        """A result that lists none, but ended well, stands for one launch."""
+        """A result that lists none stands for one launch."""
         timed = [launch for launch in self.launches if launch.is_timed]
-        if not timed and self.is_ok:
-            return [Launch(metrics=self.metrics, unmeasured=self.unmeasured)]
-        return timed
+        if timed:
+            return timed
+        return [Launch(status=self.status, failure=self.failure, metrics=self.metrics, unmeasured=self.unmeasured)]
 
-    def tally(self, metric: str) -> Tally:
+    def tally(self, metric: str, headline: str | None = None) -> Tally:
+        """A launch that lacks the headline did not do its work, so none of its other figures counts either.
+
+        `headline` is for a caller that knows it from other runs.
+        """
+        launches = self.timed_launches()
+        if headline is None and len(launches) > 1:
+            headline = self.headline_among(launches)
         tally = Tally()
-        for launch in self.timed_launches():
-            if reason := launch.why_left_out(metric):
-                tally.left_out.append(reason)
-            else:
+        for launch in launches:
+            reason = launch.why_left_out(metric)
+            if headline and headline != metric:
+                reason = launch.why_left_out(headline) or reason
+            if reason is None:
                 tally.figures.append(launch.metrics[metric] or 0)
+                continue
+            tally.left_out.append(reason)
+            if not launch.is_excused:
+                tally.faults.append(reason)
         return tally
+
+    def headline_among(self, launches: list[Launch]) -> str | None:
+        """The headline that any of the launches has."""
+        workload = self.workload
+        working = [launch for launch in launches if launch.status == "ok"]
+        for name in workload.headlines:
+            if any(is_measured(launch.metrics.get(name)) for launch in working):
+                return name
+        measured = {name: value for launch in working for name, value in launch.metrics.items() if is_measured(value)}
+        return workload.headline(measured)
+
+    def take_medians(self) -> None:
+        """Set `metrics` and `unmeasured` from the launches that count.
+
+        Where none counts, they show what the launches reported all the same, such as the requests that failed.
+        """
+        launches = [launch for launch in self.launches if launch.kind != "profile"]
+        headline = self.headline_among(launches)
+        reporting = [launch for launch in launches if launch.status == "ok"] or launches
+        self.metrics, self.unmeasured = {}, {}
+        for name in dict.fromkeys(name for launch in reporting for name in launch.metrics):
+            reported = [figure for launch in reporting if (figure := number(launch.metrics.get(name))) is not None]
+            figures = self.tally(name, headline).figures or reported
+            if figures:
+                self.metrics[name] = _median(figures)
+                continue
+            reasons = (launch.unmeasured.get(name) for launch in reporting)
+            self.metrics[name] = None
+            self.unmeasured[name] = next(filter(None, reasons), "it was not a finite number")
 
     def figures(self, metric: str) -> list[float]:
         """One for each launch that counts."""
         return self.tally(metric).figures
+
+
+def _median(figures: list[float]) -> float:
+    """A count stays a whole number where it can."""
+    if statistics.median_low(figures) == statistics.median_high(figures):
+        return statistics.median_low(figures)
+    return statistics.median(figures)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from llmdyno.errors import Notice, notice
-from llmdyno.results.result import Launch, Metrics, Result
+from llmdyno.results.result import Launch, Result
 from llmdyno.results.roofs import DECODE, PREFILL, Iterations, shares
 from llmdyno.results.samples import Sample, read_iterations
 
@@ -27,8 +27,7 @@ def review(result: Result, folder: Path) -> None:
         if workload.has_roofline:
             for launch, own in zip(counted, iterations, strict=True):
                 _add_shares(launch, result, own)
-    # A run in which no launch counts still shows what it saw, such as how many of its requests failed.
-    _add_medians(result, counted or measured)
+    result.take_medians()
     result.warnings += _cache_warnings(result.launches)
     result.warnings += _spread(counted)
     result.warnings += _shares_above_the_limit(result)
@@ -39,7 +38,7 @@ def review(result: Result, folder: Path) -> None:
 def _counted(result: Result, measured: list[Launch]) -> list[Launch]:
     """The launches behind the medians. One that ended well but has no headline figure gets the run a warning."""
     ended_well = [launch for launch in measured if launch.status == "ok"]
-    headline = result.workload.headline(_highest(ended_well))
+    headline = result.headline_among(ended_well)
     if headline is None:
         return ended_well
     counted = []
@@ -55,37 +54,6 @@ def _counted(result: Result, measured: list[Launch]) -> list[Launch]:
         message = f"The medians leave out {reasons.total()} of {len(ended_well)} launches: {why}."
         result.warnings.append(notice("launches-left-out", message))
     return counted
-
-
-def _figures(launches: list[Launch]) -> dict[str, list[float]]:
-    """By metric. One that no launch has a figure for is there too."""
-    figures: dict[str, list[float]] = {}
-    for launch in launches:
-        for name, value in launch.metrics.items():
-            figures.setdefault(name, [])
-            if value is not None:
-                figures[name].append(value)
-    return figures
-
-
-def _highest(launches: list[Launch]) -> Metrics:
-    return {name: max(values, default=None) for name, values in _figures(launches).items()}
-
-
-def _add_medians(result: Result, launches: list[Launch]) -> None:
-    for name, values in _figures(launches).items():
-        if values:
-            result.metrics[name] = _median(values)
-        else:
-            reasons = [launch.unmeasured[name] for launch in launches if launch.unmeasured.get(name)]
-            result.metrics[name] = None
-            result.unmeasured[name] = reasons[0] if reasons else "it was not a finite number"
-
-
-def _median(values: list[float]) -> float:
-    """A count on which the middle launches agree stays a whole number."""
-    median, low = statistics.median(values), statistics.median_low(values)
-    return low if low == median else median
 
 
 def _cache_warnings(launches: list[Launch]) -> Iterator[Notice]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from llmdyno.stored import Json
-from llmdyno.workloads.base import Point, Workload
+from llmdyno.workloads.base import SOURCE_KEY, Point, Workload
 from llmdyno.workloads.endpoint import Endpoint
 from llmdyno.workloads.offline import Embedding, ImageToText, Multimodal, Text
 from llmdyno.workloads.probe import Probe
@@ -78,6 +78,11 @@ def work_differences(a: Point, b: Point, coarse: bool = False) -> list[str]:
             continue
         if key == "prompts_digest":
             differences.append("the prompts differ")
+        elif key == "pictures_digest":
+            differences.append("the pictures differ")
+        elif key.startswith(SOURCE_KEY):
+            change = "was edited" if key in first and key in second else "is used by only one of them"
+            differences.append(f"{key.removeprefix(SOURCE_KEY)} {change}")
         else:
             differences.append(f"{key} is {first.get(key, 'unset')} against {second.get(key, 'unset')}")
     return differences

@@ -12,6 +12,8 @@ from llmdyno.workloads.options import WorkOptions
 if TYPE_CHECKING:
     from llmdyno.workloads.subject import Subject
 
+SOURCE_KEY = "source:"  # in an identity, what comes before the name of a file of code
+
 
 class WeakTrial(TypedDict):
     """A trial of `tune` whose first waves are worse than this figure ends early."""
@@ -86,6 +88,7 @@ class Workload(Generic[P]):
     steady_load = True  # so a clock that drifts is worth a warning
     # `after`: traced after the timed window, and again in a launch of its own. `during`: profiled while it is timed.
     profiling: Literal["after", "during", "never"] = "never"
+    wall_time: str | None = None  # the metric of last resort, which includes its start-up
 
     def prepare(self, options: WorkOptions, subject: "Subject") -> Prepared:
         """Raises InputError for options that make no sense together."""
@@ -98,6 +101,14 @@ class Workload(Generic[P]):
             if name not in point.INCIDENTAL and value is not None:
                 identity[name] = value
         return identity
+
+    def lacks_digests(self, point: P) -> bool:
+        """Whether an earlier release stored it, which recorded less of its identity."""
+        return False
+
+    def without_digests(self, point: P, env: Mapping[str, str]) -> P:
+        """As much of it as that release would tell. `env` holds its job's variables."""
+        return point
 
     def describe(self, point: P) -> list[str]:
         """The work in a few phrases, after the workload's name."""

@@ -10,11 +10,14 @@ from llmdyno.config.models import ModelEntry
 from llmdyno.config.workspace import DEFAULTS, Workspace
 from llmdyno.errors import InputError, suggest
 from llmdyno.metrics import direction
+from llmdyno.stored import Json
 from llmdyno.text import read_text
 from llmdyno.worker.protocol import BUILTIN_RUNNERS
-from llmdyno.workloads.base import Point, Prepared, Workload, is_measured
+from llmdyno.worker.redaction import is_secret_name
+from llmdyno.workloads.base import SOURCE_KEY, Point, Prepared, Workload, is_measured
 from llmdyno.workloads.offline import window_of
 from llmdyno.workloads.options import WorkOptions
+from llmdyno.workloads.script_files import content_digest, source_digests
 
 if TYPE_CHECKING:
     from llmdyno.workloads.subject import Subject
@@ -23,6 +26,10 @@ ENTRY = "run_model.py"  # the usual entry under scripts/container/, which hands 
 # Keys of the job's inputs. A word of the script's command line that is one of them stands for that file.
 SCRIPT, PROMPTS, PICTURES, MODEL, REQUIREMENTS = "<script>", "<prompts>", "<pictures>", "<model>", "<requirements>"
 _NOT_A_SCRIPTS_OWN = re.compile(r"script_s|startup_s|duration|joules_.*|.*_[jw]")
+_LOOP_RATE = "iterations_per_s"
+# The last line of the runners that vLLM-Profiling has.
+_TOTAL_RUNTIME = re.compile(r"Total runtime: *(\d{1,9}(?:\.\d{1,20})?) ?s(?:econds)? for (\d{1,12}) iterations?\b")
+_SAMPLING_PREFIX = "SP_"
 
 
 class ScriptPoint(Point, kw_only=True):
@@ -32,6 +39,12 @@ class ScriptPoint(Point, kw_only=True):
 
     duration_s: float | None = None
     iterations: int | None = None
+    # The first release recorded none of these.
+    sources: dict[str, str] = {}  # digests of the script and of what it imports from beside it, by name
+    prompts_digest: str | None = None
+    pictures_digest: str | None = None
+    variables: dict[str, str] = {}  # those that set its sampling
+    arguments: list[str] = []  # that take the place of the usual ones
 
 
 class Script(Workload[ScriptPoint]):
@@ -45,11 +58,13 @@ class Script(Workload[ScriptPoint]):
     )
     shows_own_metrics = True
     profiling = "during"
+    wall_time = "script_s"
 
     def prepare(self, options: WorkOptions, subject: "Subject") -> Prepared:
         duration_s, iterations = window_of(options)
         point = ScriptPoint(id=self.name, workload=self.name, duration_s=duration_s, iterations=iterations)
         files = _files(options, subject)
+        _add_identity(point, options, subject, files)
         return Prepared(
             point,
             inputs={name: str(path) for name, path in files.items()},
@@ -59,13 +74,90 @@ class Script(Workload[ScriptPoint]):
         )
 
     def headline(self, metrics: Mapping[str, object]) -> str | None:
-        if rate := super().headline(metrics):
+        own = {name: value for name, value in metrics.items() if name != _LOOP_RATE}
+        if rate := super().headline(own):
             return rate
         # A time that the script reports tells more than its whole life, most of which may be imports.
         for name, value in metrics.items():
             if is_measured(value) and direction(name) is False and not _NOT_A_SCRIPTS_OWN.fullmatch(name):
                 return name
-        return None
+        return _LOOP_RATE if is_measured(metrics.get(_LOOP_RATE)) else None
+
+    def identity(self, point: ScriptPoint) -> Json:
+        identity = super().identity(point)
+        identity |= identity.pop("variables", {})
+        for name, digest in identity.pop("sources", {}).items():
+            identity[f"{SOURCE_KEY}{name}"] = digest
+        return identity
+
+    def lacks_digests(self, point: ScriptPoint) -> bool:
+        return not point.sources
+
+    def without_digests(self, point: ScriptPoint, env: Mapping[str, str]) -> ScriptPoint:
+        return ScriptPoint(
+            workload=point.workload,
+            duration_s=point.duration_s,
+            iterations=point.iterations,
+            variables=sampling_variables(env),
+        )
+
+
+def figures_in_log(log: str) -> dict[str, float]:
+    """The pace of the script's own loop, without its start-up, if it printed one."""
+    found = _TOTAL_RUNTIME.findall(log)
+    if not found:
+        return {}
+    seconds, iterations = float(found[-1][0]), int(found[-1][1])
+    if not seconds:
+        return {"iterations": iterations}
+    return {"iterations": iterations, _LOOP_RATE: iterations / seconds}
+
+
+def sampling_variables(env: Mapping[str, str | None]) -> dict[str, str]:
+    """A number has one spelling here, so that 0.50 and 0.5 are the same work."""
+    variables = {}
+    for name, text in sorted(env.items()):
+        if not name.startswith(_SAMPLING_PREFIX) or text is None or is_secret_name(name):
+            continue
+        try:
+            variables[name] = f"{float(text):.12g}"
+        except ValueError:
+            variables[name] = text
+    return variables
+
+
+def _add_identity(point: ScriptPoint, options: WorkOptions, subject: "Subject", files: dict[str, Path]) -> None:
+    scripts = [files.get(SCRIPT), _find_runner(subject.workspace, subject.model, options)]
+    point.sources = source_digests(list(filter(None, scripts)), subject.workspace.root / "scripts" / "container")
+    point.variables = sampling_variables({name: value.text for name, value in subject.env.items()})
+    point.arguments = list(options.script_arguments or ())
+    if PROMPTS in files:
+        point.prompts_digest = subject.files.digest(files[PROMPTS])
+    if not files[PICTURES].is_relative_to(DEFAULTS):
+        point.pictures_digest = subject.files.digest(files[PICTURES])
+
+
+def edited_files(point: Point, inputs: Mapping[str, str], workspace: Workspace) -> list[str]:
+    """The names of a planned script's files that have changed since. Nothing, for any other work."""
+    if not isinstance(point, ScriptPoint) or not point.sources:
+        return []
+    script, shared_folder = Path(inputs[SCRIPT]), workspace.root / "scripts" / "container"
+    folders = (script.parent, shared_folder / "runners", shared_folder, DEFAULTS / "scripts" / "container" / "runners")
+    edited = []
+    for name, digest in point.sources.items():
+        if not any(_has_digest(folder / name, digest) for folder in folders):
+            edited.append(name)
+    for key, stored in ((PROMPTS, point.prompts_digest), (PICTURES, point.pictures_digest)):
+        if stored and not _has_digest(Path(inputs[key]), stored):
+            edited.append(Path(inputs[key]).name)
+    return edited
+
+
+def _has_digest(path: Path, digest: str) -> bool:
+    try:
+        return content_digest(path) == digest
+    except InputError:
+        return False
 
 
 def find_script(workspace: Workspace, model: ModelEntry, options: WorkOptions) -> Path | None:

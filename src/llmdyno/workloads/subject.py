@@ -12,6 +12,7 @@ from llmdyno.hub.weights import Weights
 from llmdyno.workloads.datasets import Dataset, load_dataset
 from llmdyno.workloads.offline_prompts import OfflinePrompts, load_offline_prompts
 from llmdyno.workloads.options import WorkOptions
+from llmdyno.workloads.script_files import content_digest
 
 
 class PromptFiles:
@@ -23,6 +24,12 @@ class PromptFiles:
         self._datasets: dict[tuple[str, Path | None], Dataset] = {}
         self._offline: dict[tuple[str, str | None, Path | None], OfflinePrompts] = {}
         self._written: dict[str, Path] = {}
+        self._digests: dict[Path, str] = {}
+
+    def digest(self, path: Path) -> str:
+        if path not in self._digests:
+            self._digests[path] = content_digest(path)
+        return self._digests[path]
 
     def dataset(self, name: str, beside: Path | None) -> Dataset:
         if (name, beside) not in self._datasets:
