@@ -96,7 +96,7 @@ def _first_drift(launches: Sequence[Iterations]) -> Iterator[Notice]:
 
 
 def _spread(launches: list[Launch]) -> Iterator[Notice]:
-    speeds = sorted(_figures(launches).get("output_throughput", []))
+    speeds = sorted(filter(None, (launch.metrics.get("output_throughput") for launch in launches)))
     if speeds and speeds[-1] > TWO_SPEEDS * speeds[0] > 0:
         message = (
             f"Its launches ran at {speeds[0]:.4g} to {speeds[-1]:.4g} tokens/s, so the median is not to be trusted."
