@@ -62,6 +62,7 @@ MOVED = {
     "worker.engines.transformers_engine": "worker.offline.transformers",
     "worker.engines.transformers_model": "worker.offline.transformers_model",
     "worker.engines.vllm_engine": "worker.offline.vllm",
+    "worker.gate": "worker.proxy",
     "worker.offline_metrics": "worker.offline.metrics",
     "worker.servers": "worker.engines",
     "worker.servers.process": "worker.server",
@@ -73,7 +74,7 @@ RETIRED: dict[str, str] = {
     "llmdyno.plan.images": "llmdyno.worker.engines.Engine.default_image",
     "llmdyno.plan.releases": "llmdyno.worker.engines.Engine.cannot_load",
     "llmdyno.plan.tune.arguments": "the methods of llmdyno.worker.engines.Engine",
-    "llmdyno.worker.endpoint": "llmdyno.worker.engines.Engine.behind_gate",
+    "llmdyno.worker.endpoint": "llmdyno.worker.engines.Engine.behind_proxy",
 }
 
 _ROOT = "llmdyno."

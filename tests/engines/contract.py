@@ -95,8 +95,8 @@ class EngineContract:
                 theirs = engine.flags_for({setting: 2 * value})
                 assert engine.overlay(ours, theirs) == theirs
 
-    def test_behind_the_gate_it_keeps_the_users_flags_and_uses_the_socket_if_it_can(self, engine):
-        args = engine.behind_gate(["--own", "x"], "name", "/private/engine.sock", media_urls=False)
+    def test_behind_the_proxy_it_keeps_the_users_flags_and_uses_the_socket_if_it_can(self, engine):
+        args = engine.behind_proxy(["--own", "x"], "name", "/private/engine.sock", media_urls=False)
         assert ("--own", "x") in pairwise(args)
         assert ("/private/engine.sock" in args) == engine.listens_on_socket
 

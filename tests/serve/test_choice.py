@@ -104,7 +104,7 @@ def test_refusals(cards, folder, flags, told):
     assert told in llmdyno("serve", folder("GPT-2"), *flags, "--dry-run", code=2).stderr
 
 
-def test_the_engine_gets_no_key_that_would_lock_the_gate_out(cards, folder):
+def test_the_engine_gets_no_key_that_would_lock_the_proxy_out(cards, folder):
     cards("7900xtx")
     flags = [folder("GPT-2"), "--env", "VLLM_API_KEY=0123456789abcdef"]
     assert "VLLM_API_KEY" not in chosen(*flags)["env"]

@@ -167,7 +167,7 @@ def _endpoint(facts: Facts, job: Job, request: ServeRequest) -> Job:
 
 
 def _without_own_guard(facts: Facts, job: Job) -> Job:
-    """The gate speaks plain HTTP to the engine, with no key, so it could never reach one that wants more."""
+    """The proxy speaks plain HTTP to the engine, with no key, so it could never reach one that wants more."""
     if {flag_name(word, {}) for word in job.args} & {"--ssl-keyfile", "--ssl-certfile"}:
         raise InputError("The engine cannot speak TLS behind serve's key check.", "Put a TLS proxy before the URL.")
     if _ENGINE_KEY not in job.env:

@@ -17,11 +17,11 @@ from llmdyno.plan.job import Job, Mount
 from llmdyno.report.console import console, json_wanted, print_json, printable, warn
 from llmdyno.report.serve_container import Container, compose_file, docker_run
 from llmdyno.units import parse_size
-from llmdyno.worker import gate
+from llmdyno.worker import proxy as proxy
 from llmdyno.worker.engines import engine_named
 from llmdyno.worker.engines.base import ServerSpec
 
-_GATE, _KEY, _HOME, _MODEL = "/llmdyno/gate.py", "/run/secrets/api-key", "/cache/home", "/model"
+_PROXY, _KEY, _HOME, _MODEL = "/llmdyno/proxy.py", "/run/secrets/api-key", "/cache/home", "/model"
 _ONLY_OURS = ("SP_", "GPU_MEM_UTIL", "MAX_MODEL_LEN")  # they have become flags, so a change here would do nothing
 _SOCKET, _PORT, _ENGINE_PORT = "/tmp/engine.sock", 8000, 8001
 
@@ -39,8 +39,8 @@ def print_setup(facts: Facts, job: Job, form: str, key_file: Path | None, key: s
     if not key_file.exists():  # printing again must not lock the clients of a running server out
         write_atomically(key_file, key + "\n", mode=0o600)
     folder.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(gate.__file__, folder / "gate.py")
-    mounts = [Mount(str(folder / "gate.py"), _GATE, True), Mount(str(key_file), _KEY, True)]
+    shutil.copyfile(proxy.__file__, folder / "proxy.py")
+    mounts = [Mount(str(folder / "proxy.py"), _PROXY, True), Mount(str(key_file), _KEY, True)]
     container = _container(facts, job, name, mounts)
     text = compose_file(container) if form == "compose" else docker_run(container)
     warnings = [*facts.warnings, *job.warnings]
@@ -67,9 +67,18 @@ def _container(facts: Facts, job: Job, name: str, mounts: list[Mount]) -> Contai
         refuse_private(Path(mount.source), {"config": facts.workspace.config})
     media_urls = job.points[0].to_json()["media_urls"]
     engine = engine_named(job.engine)
-    args = engine.behind_gate(job.args, job.model, _SOCKET, media_urls)
+    args = engine.behind_proxy(job.args, job.model, _SOCKET, media_urls)
     spec = ServerSpec(model, job.settings, args, port=_ENGINE_PORT, revision=revision)
-    guard = [_GATE, "--key-file", _KEY, "--host", "0.0.0.0", "--port", str(_PORT), *["--allow-media-urls"] * media_urls]
+    guard = [
+        _PROXY,
+        "--key-file",
+        _KEY,
+        "--host",
+        "0.0.0.0",
+        "--port",
+        str(_PORT),
+        *["--allow-media-urls"] * media_urls,
+    ]
     guard += ["--engine", _SOCKET if engine.listens_on_socket else str(_ENGINE_PORT)]
     env = {"HOME": _HOME, "USER": site.user.name, "HF_HUB_CACHE": ContainerView.hub, "HF_HUB_DISABLE_TELEMETRY": "1"}
     env |= engine.server_variables(spec)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from llmdyno.config.env import Env, Value
 from llmdyno.errors import InputError
-from llmdyno.worker.redaction import MASK, Redactor, is_secret_name, url_passwords
+from llmdyno.worker.redaction import Redactor
+from llmdyno.worker.secret_shapes import MASK, holds_a_secret, is_secret, secrets_in
 
 DEFAULT, FORWARDED, TOKENS = "default", "forwarded from the host", "tokens.yaml"
 DEFAULTS = {"GPU_MEM_UTIL": "0.85", "SP_TEMPERATURE": "0.5", "SP_MAX_TOKENS": "1024"}
@@ -24,17 +26,30 @@ class Vault:
 
     def keep(self, key: str, name: str, text: str, always: bool = False) -> bool:
         """Take the value in if it is a secret or holds one, and say whether it was."""
-        passwords = url_passwords(text)
-        counts_tokens = text.isdigit() and len(text) < 8 and "TOKEN_" in name.upper()  # such as MAX_TOKEN_LEN
-        whole = always or (is_secret_name(name) and not counts_tokens)
-        if not text or not (whole or passwords or self.redactor().text(text) != text):
+        self.learn(name, text, always)
+        if not text or not (always or holds_a_secret(name, text) or self.redactor().text(text) != text):
             return False
         self.values[key] = text
-        self.hidden.update([text] if whole else [], passwords)
         return True
 
+    def learn(self, name: str, text: str, always: bool = False) -> None:
+        """Hide from now on whatever is secret in a variable."""
+        if text and (always or is_secret(name, text)):
+            self.hidden.add(text)
+        self.hidden.update(secrets_in(text))
+
+    def masked(self, text: str) -> str:
+        """Something that the user typed, without the known secrets and those that show by their shape."""
+        return _redactor_of(frozenset([*self.hidden, *secrets_in(text)])).text(text)
+
     def redactor(self) -> Redactor:
-        return Redactor(self.hidden)
+        return _redactor_of(frozenset(self.hidden)).fresh()
+
+
+@lru_cache(maxsize=8)
+def _redactor_of(hidden: frozenset[str]) -> Redactor:
+    """Planning asks for one for every variable of every job."""
+    return Redactor(hidden)
 
 
 def forwarded(names: Iterable[str], host: Mapping[str, str]) -> Env:
@@ -54,7 +69,9 @@ def layer(*layers: Env) -> Env:
 def set_secrets_apart(env: Env, tokens: Env, vault: Vault) -> tuple[dict[str, str], dict[str, str]]:
     """The variables with secrets masked, and each secret's key in the vault, which says where to find it again."""
     shown, secrets = {}, {}
-    for name, value in sorted(env.items(), key=lambda item: not is_secret_name(item[0])):
+    for name, value in env.items():  # first, since one variable may hold a copy of another's secret
+        vault.learn(name, value.text or "", always=tokens.get(name) == value)
+    for name, value in env.items():
         text, is_token = value.text or "", tokens.get(name) == value
         source = TOKENS if is_token else value.origin
         key = f"{source}:{name}"
@@ -62,9 +79,9 @@ def set_secrets_apart(env: Env, tokens: Env, vault: Vault) -> tuple[dict[str, st
             key = f"+{key}"
         if vault.keep(key, name, text, always=is_token):
             secrets[name] = key
-            text = MASK if is_token or is_secret_name(name) else vault.redactor().text(text)
+            text = MASK if is_token or is_secret(name, text) else vault.redactor().text(text)
         shown[name] = text
-    return {name: shown[name] for name in env}, secrets
+    return shown, secrets
 
 
 def number(env: Env, name: str, low: float, high: float = float("inf"), whole: bool = False) -> float | None:

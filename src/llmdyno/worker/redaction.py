@@ -1,72 +1,120 @@
-"""What counts as a secret, and its removal from text and streams."""
+"""Removes secrets from text and streams, however they are spelled."""
 
+import base64
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
-MASK = "[redacted]"
+from .secret_shapes import MASK, TOKEN_SHAPES, evident_spans, is_secret_name, spells_a_secret, url_passwords
+
+__all__ = ["MASK", "MIN_LENGTH", "Redactor", "is_secret_name", "spells_a_secret", "url_passwords"]
+
 # Masking a shorter value, such as the 1 of USE_KEY=1, would wreck a log and hide nothing.
 MIN_LENGTH = 4
-_SECRET_NAME = re.compile(
-    r"(TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|CREDENTIALS?|(^|_|API|ACCESS|SECRET|PRIVATE)KEYS?)\d*(_|$)",
-    re.IGNORECASE,
-)
-_URL_PASSWORD = r"(://[^\s/:@\"']{0,256}:)([^\s/\"']{1,512})(?=@)"
-_URL_PASSWORD_BYTES = re.compile(_URL_PASSWORD.encode())
-_SECRET_WORD = r"[\w-]{0,64}?(?:token|secret|password|passwd|key)"
-_NAMED_VALUE = re.compile(rf"(?:\b({_SECRET_WORD})=|--({_SECRET_WORD}) +)[\"']?(?![$/~-])[^\s\"']{{8}}", re.IGNORECASE)
-_UNFINISHED_URL = re.compile(rb"(://[^\s/\"']{0,770}|:/?)\Z")
+MIN_ENCODED_LENGTH = 6  # the base64 of a shorter value would turn up by chance
 _WORD = rb"(?:[a-z]{0,16}|[A-Z]{0,8})\d{0,4}"
 _PLAIN_WORDS = re.compile(rb"%s(?:_%s){0,7}|\d{0,7}" % (_WORD, _WORD))
 _OUR_FIELDS = ("event", "point", "code", "cause")  # their values are ours, and programs read them
-
-
-def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
-
-
-def url_passwords(text: str) -> list[str]:
-    return [password for _, password in re.findall(_URL_PASSWORD, text)]
-
-
-def spells_a_secret(command: str) -> bool:
-    """Whether a command line gives a secret's value itself, as `API_KEY=...` or `--api-key ...`, and not a variable."""
-    named = (name.replace("-", "_") for match in _NAMED_VALUE.finditer(command) for name in match.groups() if name)
-    return any(map(is_secret_name, named)) or any(not word.startswith("$") for word in url_passwords(command))
+_OPENINGS = [opening.encode() for opening in TOKEN_SHAPES]
+_UNFINISHED = re.compile(rb"(://[^\s\"]{0,770}|:/?|\b(%s)[\w.-]{0,770})\Z" % b"|".join(map(re.escape, _OPENINGS)))
+_STARS = b"\0" + b"*" * 255  # zero bytes stay, so that UTF-16 is still UTF-16
 
 
 def _spellings(value: str) -> set[str]:
     """A value as programs print it: plain, escaped, in a URL, or a line at a time."""
-    escaped = {json.dumps(value)[1:-1], repr(value)[1:-1], quote(value, safe="", errors="replace"), unquote(value)}
-    forms = {value, value.strip(), *escaped, *(line.strip() for line in value.splitlines() if len(line) > 16)}
+    in_json = json.dumps(value)[1:-1]
+    forms = {value, value.strip(), unquote(value), repr(value)[1:-1]}
+    forms |= {in_json, in_json.replace("/", "\\/"), json.dumps(in_json)[1:-1]}
+    forms.add(json.dumps(value, ensure_ascii=False)[1:-1])
+    forms.add(value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"))
+    forms.add(value.replace("'", "'\"'\"'"))
+    for quoting, kept in ((quote, ""), (quote, "/"), (quote_plus, "")):
+        quoted = quoting(value, safe=kept, errors="replace")
+        forms |= {quoted, re.sub(r"%[0-9A-F]{2}", lambda escape: escape[0].lower(), quoted)}
+    forms |= {line.strip() for line in value.splitlines() if len(line) > 16}
     return {form for form in forms if len(form) >= MIN_LENGTH and form.lower() not in ("true", "false", "none")}
+
+
+def _in_wide_characters(form: str) -> Iterator[bytes]:
+    """Without the zero bytes at its ends, one needle serves both byte orders."""
+    for encoding in ("utf-16-le", "utf-16-be", "utf-32-le"):
+        yield form.encode(encoding, errors="replace").strip(b"\0")
+
+
+def _in_base64(value: bytes) -> Iterator[bytes]:
+    """Inside a longer text it may begin at any of three offsets. Letters that depend on its neighbours are dropped."""
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(value)
+        for offset, mixed_letters in ((0, 0), (1, 2), (2, 3)):
+            whole_letters = (offset + len(value)) * 4 // 3
+            yield encode(bytes(offset) + value)[mixed_letters:whole_letters]
+
+
+def _is_pin(needle: bytes) -> bool:
+    return needle.isdigit() and len(needle) < 8
+
+
+def _pin_pattern(needle: bytes) -> bytes:
+    """Alone, or it would spoil every figure that happens to hold it."""
+    return rb"(?<!\d)(?<!\d\.)%s(?!\.?\d)" % needle
+
+
+def _mask_by_shape(data: bytes) -> bytes:
+    if not (b"://" in data and b"@" in data) and not any(opening in data for opening in _OPENINGS):
+        return data
+    pieces, done = [], 0
+    for start, end in evident_spans(data.decode("latin-1")):
+        if start >= done:
+            pieces += [data[done:start], MASK.encode()]
+        done = max(done, end)
+    return b"".join([*pieces, data[done:]])
 
 
 class Redactor:
     def __init__(self, values: Iterable[str]) -> None:
-        forms = {form for value in values for form in _spellings(value)}
-        self.needles = sorted((form.encode(errors="replace") for form in forms), key=len, reverse=True)
+        needles: set[bytes] = set()
+        self._in_base64: set[bytes] = set()
+        for value in values:
+            for form in _spellings(value):
+                needles.add(form.encode(errors="replace"))
+                if not _is_pin(form.encode(errors="replace")):
+                    needles.update(_in_wide_characters(form))
+            if len(value) >= MIN_ENCODED_LENGTH:
+                plain = value.encode(errors="replace")
+                self._in_base64.update(_in_base64(plain))
+                needles.add(plain.hex().encode())
+        self.needles = sorted(needles | self._in_base64, key=len, reverse=True)
         self._held = b""
 
     def fresh(self) -> "Redactor":
         """The same, for another stream."""
         other = Redactor(())
-        other.needles = self.needles
+        other.needles, other._in_base64 = self.needles, self._in_base64
         return other
 
+    def _possible_in(self, data: bytes) -> list[bytes]:
+        return self.needles if 0 in data else [needle for needle in self.needles if 0 not in needle]
+
+    def finds(self, data: bytes) -> bool:
+        """Whether a known secret is there, even in base64 that is wrapped into lines, which `mask` cannot reach."""
+        unwrapped = data.replace(b"\n", b"").replace(b"\r", b"")
+        for needle in self._possible_in(data):
+            if needle not in (unwrapped if needle in self._in_base64 else data):
+                continue
+            if not _is_pin(needle) or re.search(_pin_pattern(needle), data):
+                return True
+        return False
+
     def mask(self, data: bytes, keep_length: bool = False) -> bytes:
-        """With `keep_length`, offsets in a binary file stay valid."""
-        for needle in self.needles:
-            mask = b"*" * len(needle) if keep_length else MASK.encode()
-            if needle.isdigit() and len(needle) < 8:  # or a PIN would spoil every figure that happens to hold it
-                data = re.sub(rb"(?<!\d)(?<!\d\.)%s(?!\.?\d)" % needle, mask, data)
-            else:
-                data = data.replace(needle, mask)
-        if keep_length or b"://" not in data:
-            return data
-        return _URL_PASSWORD_BYTES.sub(rb"\1" + MASK.encode(), data)
+        """With `keep_length`, offsets in a binary file stay valid, and only known secrets are masked."""
+        for needle in self._possible_in(data):
+            if needle not in data:
+                continue
+            mask = needle.translate(_STARS) if keep_length or 0 in needle else MASK.encode()
+            data = re.sub(_pin_pattern(needle), mask, data) if _is_pin(needle) else data.replace(needle, mask)
+        return data if keep_length else _mask_by_shape(data)
 
     def text(self, text: str, keep_length: bool = False) -> str:
         return self.mask(text.encode(errors="replace"), keep_length).decode(errors="replace")
@@ -104,8 +152,10 @@ class Redactor:
         return self.mask(data, keep_length)
 
     def _safe_length(self, data: bytes) -> int:
-        url = _UNFINISHED_URL.search(data, max(0, len(data) - 800))
-        cut = url.start() if url else len(data)
+        unfinished = _UNFINISHED.search(data, max(0, len(data) - 800))
+        cut = len(data)
+        if unfinished:
+            cut = unfinished.start()
         for needle in self.needles:
             start = data.find(needle[:1], max(0, len(data) - len(needle) + 1))
             while 0 <= start < cut and not needle.startswith(data[start:]):

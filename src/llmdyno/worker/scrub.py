@@ -3,14 +3,14 @@
 import json
 import os
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from . import protocol
 from .redaction import Redactor
 
-CHUNK = 2**20
+# Added to the name of a file that may still hold a secret. Bundles and artifacts leave such files out.
+WITHHELD = ".withheld"
 _OUR_ROWS = (protocol.EVENTS, "samples.jsonl")  # a JSON object a line
 _OUR_TABLES = (protocol.SCRIPT_METRICS, protocol.TELEMETRY, protocol.EXIT)  # names and numbers
 _TRACES = "traces"
@@ -24,63 +24,61 @@ def scrub(out: Path, redactor: Redactor) -> None:
         for name in (*names, *folders):
             path = Path(parent, name)
             with suppress(OSError):
-                _mask_content(path, path.relative_to(out).parts, redactor)
-                _mask_name(path, path.relative_to(out).parts, redactor)
+                parts = path.relative_to(out).parts
+                is_clean = _mask_content(path, parts, redactor)
+                name = _masked_name(path, parts, redactor)
+                if not is_clean:
+                    name = os.fsdecode(os.fsencode(name)[-240:]) + WITHHELD  # a name has at most 255 bytes
+                if name != path.name:
+                    path.rename(path.with_name(name))
 
 
-def _mask_content(path: Path, parts: tuple[str, ...], redactor: Redactor) -> None:
-    """Our own files are read by their keys, so those stay as they are."""
+def is_withheld(path: Path) -> bool:
+    return path.suffix == WITHHELD
+
+
+def _mask_content(path: Path, parts: tuple[str, ...], redactor: Redactor) -> bool:
+    """False if a secret may be left. Our own files are read by their keys, so those stay as they are."""
     is_log = len(parts) == 1 and path.name.startswith(protocol.LOG)  # masked as it was written
-    if is_log or not stat.S_ISREG(path.lstat().st_mode):
-        return
+    if is_log or is_withheld(path) or not stat.S_ISREG(path.lstat().st_mode):
+        return True
     if parts[0] == protocol.SCRIPT_FILES:
-        _mask_file(path, redactor)
-    elif path.name in _OUR_TABLES or _TRACES in parts:
-        _mask_file(path, redactor.for_names())
-    else:
-        _mask_file(path, redactor, by_rows=path.name in _OUR_ROWS)
+        return _mask_file(path, redactor)
+    if path.name in _OUR_TABLES or _TRACES in parts:
+        return _mask_file(path, redactor.for_names())
+    return _mask_file(path, redactor, by_rows=path.name in _OUR_ROWS)
 
 
-def _mask_name(path: Path, parts: tuple[str, ...], redactor: Redactor) -> None:
+def _masked_name(path: Path, parts: tuple[str, ...], redactor: Redactor) -> str:
     if parts[0] == protocol.POINTS and len(parts) == 2:
-        return  # a point's id
+        return path.name  # a point's id
     chosen_by_a_script = parts[0] == protocol.SCRIPT_FILES and len(parts) > 1 and path.name != _TRACES
     if not chosen_by_a_script:
         redactor = redactor.for_names()
-    name = os.fsdecode(redactor.mask(os.fsencode(path.name)))
-    if name != path.name:
-        path.rename(path.with_name(name))
+    return os.fsdecode(redactor.mask(os.fsencode(path.name)))
 
 
-def _mask_file(path: Path, redactor: Redactor, by_rows: bool = False) -> None:
+def _mask_file(path: Path, redactor: Redactor, by_rows: bool = False) -> bool:
+    from .archives import copy_masked, holds_a_secret
+
     draft = path.with_name(f".{os.urandom(8).hex()}")
     try:
-        with path.open("rb") as file:
-            packed = file.read(2) == b"\x1f\x8b"
-        if not redactor.needles or not _holds_a_secret(_content(path, packed), redactor):
-            return
-        import gzip
-
-        chunks = _masked_rows(path, redactor) if by_rows and not packed else _masked_chunks(path, packed, redactor)
-        with gzip.open(draft, "wb", compresslevel=1) if packed else draft.open("wb") as output:
-            for chunk in chunks:
-                output.write(chunk)
+        if not redactor.needles or not holds_a_secret(path, redactor):
+            return True
+        if by_rows:
+            _copy_rows_masked(path, draft, redactor)
+        else:
+            copy_masked(path, draft, redactor)
         draft.replace(path)
-    except OSError:
+        return by_rows or not holds_a_secret(path, redactor)
+    except Exception:  # a full disk, or any of the errors that the decompressors have for a damaged file
         draft.unlink(missing_ok=True)
-        path.unlink()
+        return False
 
 
-def _masked_chunks(path: Path, packed: bool, redactor: Redactor) -> Iterator[bytes]:
-    stream = redactor.fresh()
-    for chunk in _content(path, packed):
-        yield stream.feed(chunk, keep_length=True)
-    yield stream.flush(keep_length=True)
-
-
-def _masked_rows(path: Path, redactor: Redactor) -> Iterator[bytes]:
+def _copy_rows_masked(source: Path, target: Path, redactor: Redactor) -> None:
     """Each row keeps its length, since the host may be following the file."""
-    with path.open("rb") as file:
+    with source.open("rb") as file, target.open("wb") as output:
         for line in file:
             masked = redactor.mask(line, keep_length=True)
             if masked != line:
@@ -89,27 +87,4 @@ def _masked_rows(path: Path, redactor: Redactor) -> Iterator[bytes]:
                     row = json.dumps(free_text_masked).encode()
                     if len(row) < len(line):
                         masked = row.ljust(len(line) - 1) + b"\n"
-            yield masked
-
-
-def _holds_a_secret(chunks: Iterator[bytes], redactor: Redactor) -> bool:
-    tail = b""
-    for chunk in chunks:
-        data = tail + chunk
-        if any(needle in data for needle in redactor.needles):
-            return True
-        tail = data[-len(redactor.needles[0]) :]
-    return False
-
-
-def _content(path: Path, packed: bool) -> Iterator[bytes]:
-    """Of a gzip file that is cut short, as much as there is."""
-    if not packed:
-        with path.open("rb") as file:
-            yield from iter(lambda: file.read(CHUNK), b"")
-        return
-    import gzip
-    import zlib
-
-    with suppress(EOFError, gzip.BadGzipFile, zlib.error), gzip.open(path) as inflated:
-        yield from iter(lambda: inflated.read1(CHUNK), b"")
+            output.write(masked)

@@ -264,7 +264,7 @@ class Engine:
         """The body of `POST /start_profile`."""
         return None
 
-    def behind_gate(self, args: Sequence[str], model_name: str, socket: str, media_urls: bool) -> list[str]:
+    def behind_proxy(self, args: Sequence[str], model_name: str, socket: str, media_urls: bool) -> list[str]:
         """`args`, with what it needs to stand behind the key check of `serve`."""
         return list(args)
 

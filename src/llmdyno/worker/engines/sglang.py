@@ -146,7 +146,7 @@ class Sglang(Engine):
     def profile_request(self, spec: ServerSpec) -> dict[str, Any] | None:
         return {"output_dir": spec.trace_dir, "with_stack": False, "record_shapes": spec.trace_shapes}
 
-    def behind_gate(self, args: Sequence[str], model_name: str, socket: str, media_urls: bool) -> list[str]:
+    def behind_proxy(self, args: Sequence[str], model_name: str, socket: str, media_urls: bool) -> list[str]:
         return self.with_default(args, "--served-model-name", model_name)
 
 

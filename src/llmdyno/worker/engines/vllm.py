@@ -226,7 +226,7 @@ class Vllm(Engine):
             variables["VLLM_TORCH_PROFILER_RECORD_SHAPES"] = str(int(spec.trace_shapes))
         return variables
 
-    def behind_gate(self, args: Sequence[str], model_name: str, socket: str, media_urls: bool) -> list[str]:
+    def behind_proxy(self, args: Sequence[str], model_name: str, socket: str, media_urls: bool) -> list[str]:
         args = self.with_default(args, "--served-model-name", model_name)
         # A port would be open to every user of the machine. This comes last, so that no argument can undo it.
         args += ["--uds", socket]

@@ -1,4 +1,4 @@
-"""An endpoint: the engine behind the gate, proved by one real request, and then left running."""
+"""An endpoint: the engine behind the proxy, proved by one real request, and then left running."""
 
 import errno
 import json
@@ -14,13 +14,13 @@ from typing import Any
 from ..context import Context, KnownFailure
 from ..engines import engine_named
 from ..engines.base import ServerSpec
-from ..gate import Gate
 from ..gpu_check import check_gpus
 from ..load.driver import Hooks
 from ..load.measure import measure
 from ..load.spec import Load
 from ..load.target import ROUTES, Target
 from ..protocol import KEY_VARIABLE
+from ..proxy import Proxy
 from ..server import Server, ServerError
 
 FIRST_REQUEST_SECONDS = 900  # it may compile kernels
@@ -42,10 +42,10 @@ def run(context: Context) -> None:
     check_gpus(context)
     with tempfile.TemporaryDirectory(prefix="llmdyno-") as private:
         socket = os.path.join(private, "engine.sock")
-        args = engine.behind_gate(spec["args"], spec["model"], socket, point["media_urls"])
+        args = engine.behind_proxy(spec["args"], spec["model"], socket, point["media_urls"])
         server = Server(engine, ServerSpec(spec["model_path"] or spec["model"], spec["settings"], args, port=0))
-        gate = Gate(key, socket if engine.listens_on_socket else str(server.spec.port), point["media_urls"])
-        server.target = _open(gate, spec["listen"] or {})
+        proxy = Proxy(key, socket if engine.listens_on_socket else str(server.spec.port), point["media_urls"])
+        server.target = _open(proxy, spec["listen"] or {})
         context.facts(server_command=server.command)
         with server:
             with context.stage("server start"):
@@ -66,14 +66,14 @@ def run(context: Context) -> None:
             raise ServerError(f"The {spec['engine']} server has ended.")
 
 
-def _open(gate: Gate, listen: dict[str, Any]) -> Target:
+def _open(proxy: Proxy, listen: dict[str, Any]) -> Target:
     try:
-        port = gate.open(listen["host"], listen["port"])
+        port = proxy.open(listen["host"], listen["port"])
     except OSError as error:
         cause = "port-in-use" if error.errno == errno.EADDRINUSE else "unknown"
         evidence = f"Cannot listen on {listen['host']}:{listen['port']}: {error.strerror}"
         raise KnownFailure(cause, evidence, "Choose another --host or --port.") from None
-    return Target({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen["host"], listen["host"]), port, key=gate.key)
+    return Target({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen["host"], listen["host"]), port, key=proxy.key)
 
 
 def _first_request(target: Target, model: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from llmdyno.worker.gate import Gate
+from llmdyno.worker.proxy import Proxy
 from llmdyno.worker.server import free_ports
 
 KEY = {"Authorization": "Bearer right"}
@@ -46,7 +46,7 @@ def engine():
 
 def connect(port, **options):
     return http.client.HTTPConnection(
-        "127.0.0.1", Gate("right", str(port), **options).open("127.0.0.1", 0), timeout=120
+        "127.0.0.1", Proxy("right", str(port), **options).open("127.0.0.1", 0), timeout=120
     )
 
 
@@ -102,3 +102,52 @@ def test_media_addresses_need_a_flag(engine, part, status):
     body = {"messages": [{"role": "user", "content": [part]}]}
     assert call(connect(engine.server_port), "POST", "/v1/chat/completions", KEY, body)[0] == status
     assert call(connect(engine.server_port, media_urls=True), "POST", "/v1/chat/completions", KEY, body)[0] == 200
+
+
+def anthropic(source):
+    return {"type": "image", "source": source}
+
+
+SHAPES = {
+    "anthropic": lambda at: {"messages": [{"content": [anthropic({"type": "url", "url": at})]}]},
+    "anthropic, with no type": lambda at: {"messages": [{"content": [anthropic({"url": at})]}]},
+    "a tool's result": lambda at: {
+        "messages": [{"content": [{"type": "tool_result", "content": [anthropic({"type": "url", "url": at})]}]}]
+    },
+    "responses": lambda at: {"input": [{"content": [{"type": "input_image", "image_url": at}]}]},
+    "sound": lambda at: {"messages": [{"content": [{"type": "input_audio", "input_audio": {"data": at}}]}]},
+    "embeddings": lambda at: {"input": [{"image": at}]},
+    "embeddings, beside a stray type": lambda at: {"type": "tool_use", "input": [{"video": at}]},
+    "cohere and ollama": lambda at: {"images": [at]},
+    "decisions": lambda at: {"videos": [at], "audio": [at], "images": [{"url": at}]},
+    "generate": lambda at: {"audio_data": [[at]]},
+    "vertex": lambda at: {"instances": [{"image_data": {"url": at}}]},
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_no_shape_of_request_takes_an_address(engine, shape):
+    connection = connect(engine.server_port)
+    for address in ("http://127.0.0.1:1/a.png", "file:///a", "/srv/a", "clips/a", "a.wav", "/9j/../a"):
+        assert call(connection, "POST", "/v1/messages", KEY, SHAPES[shape](address))[0] == 400, address
+    assert engine.seen == []
+    for inline in ("data:image/png;base64,AAAA", "/9j/4AAQSkZJRg==", "iVBORw0KGgo/" * 9):
+        assert call(connection, "POST", "/v1/messages", KEY, SHAPES[shape](inline))[0] == 200, inline
+
+
+def test_an_address_that_no_engine_would_fetch_passes(engine):
+    address = "http://127.0.0.1:1/a.png"
+    parts = [
+        {"type": "tool_use", "input": {"image_url": address}},
+        {"type": "search_result", "source": {"url": address}},
+        {"type": "document", "source": {"type": "text", "data": address}},
+    ]
+    body = {"messages": [{"content": parts}], "tools": [{"examples": [{"image": address}]}]}
+    assert call(connect(engine.server_port), "POST", "/v1/messages", KEY, body)[0] == 200
+
+
+def test_json_that_cannot_be_checked_does_not_pass(engine):
+    connection = connect(engine.server_port)
+    connection.request("POST", "/generate", '{"image_data": "/a", "seed": ' + "1" * 5000 + "}", KEY)
+    assert connection.getresponse().status == 400
+    assert engine.seen == []

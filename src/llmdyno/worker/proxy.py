@@ -3,7 +3,7 @@
 An engine's own key leaves routes open, vLLM's /invocations among them. This file imports nothing of the package,
 so that a printed Compose file can run it by itself:
 
-    python3 gate.py --key-file FILE --engine SOCKET_OR_PORT [--host H] [--port P] -- ENGINE COMMAND...
+    python3 proxy.py --key-file FILE --engine SOCKET_OR_PORT [--host H] [--port P] -- ENGINE COMMAND...
 """
 
 import argparse
@@ -16,21 +16,23 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 MAX_BODY = 256 * 2**20
 _OWN_HEADERS = ("host", "connection", "keep-alive", "transfer-encoding", "content-length", "upgrade", "expect", "te")
-_MEDIA_KEY = re.compile(r"(image|video|audio|file)_(url|data)")
-_ADDRESS = re.compile(
-    r"\s*(?!data:)([a-z][a-z0-9+.-]*:|\.{0,2}/(?!9j/))", re.IGNORECASE
-)  # a JPEG in base64 starts /9j/
+# Where vLLM and SGLang take media: OpenAI's, Cohere's and Ollama's shapes, and their own. Anthropic's is `source.url`.
+_MEDIA_KEY = re.compile(r"(image|video|audio|file)_(url|data)|(input_)?(image|video|audio)s?")
+# A request's own keys whose contents are the caller's to name, and that no engine takes media from.
+_FREE_FORM = ("tools", "functions", "response_format", "structured_outputs", "metadata")
+_BASE64 = re.compile(r"[A-Za-z0-9+/=\r\n]*")
+_PATH_MAX = 4096
 
 
 @dataclass
-class Gate:
+class Proxy:
     key: str = field(repr=False)
     engine: str  # a Unix socket's path, or a port on loopback
     media_urls: bool = False
@@ -72,9 +74,9 @@ class Gate:
                     401, "invalid_api_key", "The key is missing or wrong. Send 'Authorization: Bearer KEY'."
                 )
             body = await request.read()
-            if not self.media_urls and _names_media(body):
-                message = "This server fetches no media. Send a data: URL, or start it with --allow-media-urls."
-                return _refusal(400, "media_url_refused", message)
+            refusal = None if self.media_urls else _media_refusal(body)
+            if refusal is not None:
+                return refusal
             return await self._forward(request, body)
         except ClientError:
             return _refusal(503, "engine_unavailable", "The engine is not ready.")
@@ -124,22 +126,60 @@ def _refusal(status: int, code: str, message: str) -> Any:
     return web.json_response({"error": error}, status=status)
 
 
-def _names_media(body: bytes) -> bool:
-    """Whether a request asks the engine to fetch a picture, sound or film by its address."""
+def _media_refusal(body: bytes) -> Any:
+    """The answer to a request that may not pass, or None."""
     try:
-        pending: list[tuple[Any, bool]] = [(json.loads(body), False)]
+        request = json.loads(body)
     except (ValueError, RecursionError):
-        return False
+        # The engine's parser may take what ours does not, so such JSON cannot pass unchecked.
+        if body.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"{", b"[")):
+            return _refusal(400, "invalid_json", "The request's body is not JSON that this server can read.")
+        return None
+    if not _names_media(request):
+        return None
+    message = "This server fetches no media. Send a data: URL, or start it with --allow-media-urls."
+    return _refusal(400, "media_url_refused", message)
+
+
+def _names_media(request: Any) -> bool:
+    """Whether a request asks the engine to fetch a picture, sound or film by its address."""
+    pending: list[tuple[Any, bool]] = [(request, False)]
     while pending:
         value, is_media = pending.pop()
         if isinstance(value, dict):
-            for key, item in value.items():
-                pending.append((item, bool(_MEDIA_KEY.fullmatch(key)) or (is_media and key == "url")))
+            pending += _members(value, is_media, is_request=value is request)
         elif isinstance(value, list):
             pending += [(item, is_media) for item in value if not isinstance(item, int)]
-        elif is_media and isinstance(value, str) and _ADDRESS.match(value):
+        elif is_media and isinstance(value, str) and _is_address(value):
             return True
     return False
+
+
+def _members(part: dict[str, Any], is_media: bool, is_request: bool) -> Iterator[tuple[Any, bool]]:
+    """The members of an object that could hold media, and whether each is media itself."""
+    for key, item in part.items():
+        if is_request and key in _FREE_FORM:
+            continue
+        if not is_request and key == "input" and part.get("type") == "tool_use":
+            continue
+        if key == "source" and isinstance(item, dict) and part.get("type") != "search_result":
+            yield item.get("url"), True
+        yield item, bool(_MEDIA_KEY.fullmatch(key)) or (is_media and key in ("url", "data"))
+
+
+def _is_address(text: str) -> bool:
+    """A URL or a path, as against the media itself. SGLang opens a relative path too."""
+    text = text.strip()
+    if text.startswith("data:"):
+        return False
+    if not _BASE64.fullmatch(text):
+        return bool(re.search(r"[/\\]|^[A-Za-z][A-Za-z0-9+.-]*:\S|\.\w+$", text))
+    if len(text) > _PATH_MAX or text.startswith("/9j/"):  # a JPEG in base64 starts so
+        return False
+    return text.startswith("/") or ("/" in text and len(text) < 64)
+
+
+Gate = Proxy  # its name in the first release
 
 
 def main() -> None:
@@ -155,7 +195,7 @@ def main() -> None:
         sys.exit(f"{options.key_file} holds no key.")
     if not options.engine.isdigit():
         Path(options.engine).unlink(missing_ok=True)  # a restarted container still has the old one
-    Gate(key, options.engine, options.allow_media_urls).open(options.host, options.port)
+    Proxy(key, options.engine, options.allow_media_urls).open(options.host, options.port)
     engine = subprocess.Popen(options.command)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: engine.terminate())
