@@ -176,7 +176,12 @@ class _Builder:
         return filled[0] if filled else Node("", self.source, 1)
 
     def node(self, event: Any, depth: int) -> Node:
-        here = Node("", self.source, event.start_mark.line + 1)
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.ScalarEvent) and not event.anchor and not event.tag:  # as most values are
+            node = Node(event.value, self.source, line, bool(event.style))
+            self.count(node, 1, len(event.value), depth)
+            return node
+        here = Node("", self.source, line)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise here.error(f"'*{event.anchor}' names no earlier anchor.", "Quote a value that starts with '*'.")
