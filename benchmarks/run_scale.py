@@ -12,16 +12,16 @@ from unittest.mock import patch
 
 from run_bench import main, workspace
 
-from llmdyno.commands.run import plan_jobs
-from llmdyno.commands.workloads import WorkChoice
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.job_runner import JobRunner
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.scheduler import Executor
 from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.planner import Planner
 from llmdyno.orchestrator.start import make_plan
-from llmdyno.plan.offline import Length
 from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.setup import Setup
+from llmdyno.workloads.options import WorkOptions
 
 GPUS = 256
 
@@ -36,9 +36,10 @@ def cpu_seconds(count):
         gpus = [{"name": f"gpu{number}", "device": "cpu"} for number in range(GPUS)]
         (root / ".config/gpus.yaml").write_text(json.dumps({"gpus": gpus}))
         start = time.process_time()
-        facts = gather_facts([], options := LaunchOptions(runtime="local"))
-        jobs, skipped = plan_jobs(facts, options, Length(), WorkChoice())
-        plan = make_plan("run", facts, jobs[:count], skipped, options)
+        facts = gather_facts([], options := LaunchOptions(Setup(runtime="local")))
+        planner = Planner(facts, options)
+        jobs = planner.on_every_card(planner.requests([WorkOptions()]))
+        plan = make_plan("run", facts, jobs[:count], planner.skipped, options)
         batch = Batch.create(facts.workspace.logs, plan)
         Executor(batch, Runtimes(plan.folders), facts.vault, None, lambda _: None).run()
         assert batch.summary()["runs"] == {"ok": count}

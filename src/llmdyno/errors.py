@@ -60,6 +60,10 @@ def notice(code: str, message: str) -> Notice:
     return {"code": code, "message": message}
 
 
+def ignored_flag(flag: str, why: str) -> Notice:
+    return notice("ignored-flag", f"{flag} is ignored: {why}.")
+
+
 def nearest(text: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     from difflib import get_close_matches
 

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from llmdyno.commands.run import plan_jobs
-from llmdyno.commands.workloads import WorkChoice
 from llmdyno.orchestrator.facts import gather_facts
-from llmdyno.plan.offline import Length
+from llmdyno.orchestrator.planner import Planner
 from llmdyno.plan.options import LaunchOptions
+from llmdyno.workloads.options import WorkOptions
 from tests.support.batches import codes, in_background, list_models, logged, wait_for, write
 from tests.support.cli import llmdyno, llmdyno_json
 from tests.support.sysroot import add_cpus, add_user
@@ -62,7 +61,8 @@ def test_an_engine_on_an_apu_books_its_whole_share_of_the_ram(cards, tmp_path):
     cards("strix-halo", "7900xtx")
     facts = gather_facts([str(write(tmp_path / "m/config.json", "{}").parent)], options := LaunchOptions())
 
-    apu, card = plan_jobs(facts, options, Length(), WorkChoice())[0]
+    planner = Planner(facts, options)
+    apu, card = planner.on_every_card(planner.requests([WorkOptions()]))
 
     assert apu.ram_bytes - card.ram_bytes == int(0.85 * 130023424000)
 

@@ -72,7 +72,7 @@ def test_help_has_an_example_that_parses(name, help_of):
 
 @pytest.mark.parametrize("name", LEAVES)
 def test_help_lists_each_flag_once_in_short_blocks(name, help_of):
-    blocks = [block.splitlines() for block in help_of(*name.split(), "--help").split("\n\n") if block[0] != " "]
+    blocks = [block.splitlines() for block in help_of(*name.split(), "--help-all").split("\n\n") if block[0] != " "]
     rows = [[row.replace(",", " ").split() for row in block if row.startswith("  -")] for block in blocks]
     listed = [next(word for word in row if word.startswith("--")) for block in rows for row in block]
     shown = [option for option in options(LEAVES[name]) if not option.hidden]

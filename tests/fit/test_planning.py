@@ -36,7 +36,7 @@ def test_an_apu_is_judged_by_its_machines_ram(cards, folder):
     ("changes", "flags", "reason"),
     [
         ({"quantization_config": BLOCK_FP8}, [], "cannot run FP8"),
-        ({}, ["--arg=-tp 2"], "needs 2 cards"),
+        ({}, ["--arg=-tp 2"], "needs 2 equal cards"),
         ({"num_key_value_heads": 32}, ["--env", "MAX_MODEL_LEN=40000"], "22.0 GiB of cache"),
         ({}, ["--env", "GPU_MEM_UTIL=0.3"], "30% of its memory"),
     ],

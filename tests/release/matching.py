@@ -7,6 +7,7 @@ import math
 from functools import reduce
 
 PROSE = {"message", "hint", "advice", "notes", "reason", "detail"}
+GUESSES = {"estimated_s"}  # which may get better
 VARYING_KEYS = {"unmeasured"}  # maps whose keys depend on the machine and its load
 
 
@@ -28,6 +29,8 @@ def _map_differences(frozen, today, path):
         elif key == "warnings" and isinstance(old, list) and isinstance(today[key], list):
             for code in sorted(_codes(old) - _codes(today[key])):
                 yield f"{where}: {code} is gone"
+        elif key in GUESSES:
+            yield from shape_differences(shape_of(old), shape_of(today[key]), where)
         elif key in PROSE and isinstance(old, str | list):
             if type(old) is not type(today[key]) or (old and not today[key]):
                 yield f"{where}: was {old!r:.300}, is {today[key]!r:.300}"

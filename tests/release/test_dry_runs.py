@@ -8,8 +8,14 @@ from tests.release.sandbox import frozen_file
 
 ANSWERS = frozen_file("dry_runs.json")
 
+# The release's answers to these were wrong. tests/plan/test_setup.py holds the right ones.
+CORRECTED = (
+    "--arg='--tensor-parallel-size 2'",  # it was given one card, and then skipped for lack of a second
+    "--env OF_FILE=flag",  # it ran one set-up twice, labelled with two values that neither had
+)
 
-@pytest.mark.parametrize("line", ANSWERS)
+
+@pytest.mark.parametrize("line", [line for line in ANSWERS if not any(part in line for part in CORRECTED)])
 def test_the_plan_is_the_releases(line, tmp_path):
     today = dry_runs.answer(line, tmp_path / "machine")
     assert_contained(ANSWERS[line], today, today["json"].get("error", ""))

@@ -16,17 +16,17 @@ import pytest
 from msgspec.structs import replace
 
 from llmdyno.commands.run import plan_run
-from llmdyno.commands.workloads import WorkChoice
 from llmdyno.errors import DynoError
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.runtimes.base import Launch
 from llmdyno.execute.runtimes.docker import container_name
 from llmdyno.execute.sites.ssh_link import link_to
 from llmdyno.execute.sites.tunnel import close_tunnel, open_tunnel
-from llmdyno.plan.offline import Length
 from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.setup import Setup
 from llmdyno.results.store import new_batch_id
 from llmdyno.worker.load.target import parse_url
+from llmdyno.workloads.options import WorkOptions
 from tests.support.batches import wait_for, write
 from tests.support.cli import llmdyno, llmdyno_json
 
@@ -112,8 +112,8 @@ def test_a_server_is_reached_here_through_drops_until_it_is_removed(hosts, pytho
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     write(workspace / ".config/gpus.yaml", "gpus: [{name: Far, device: cpu, host: 'ssh://b'}]")
-    choice = WorkChoice(runner=runner(SERVER.format(port=port)))
-    _, plan = plan_run(["m"], LaunchOptions(image=python_image), Length(), choice)
+    choice = WorkOptions(runner=runner(SERVER.format(port=port)))
+    _, plan = plan_run(["m"], LaunchOptions(Setup(image=python_image)), [choice])
     job = replace(plan.jobs[0], publish=("127.0.0.1", port))
     runtime, batch = Runtimes(plan.folders).of(job), new_batch_id()
     launch = Launch(f"{batch}-1", batch, job, "serve", job.points, runtime.prepare(job, None))

@@ -5,12 +5,12 @@ import json
 import pytest
 import yaml
 
-from llmdyno.commands.sweep_points import SweepRequest, gather_points
+from llmdyno.commands.sweep import SweepRequest, list_sweep
 from llmdyno.config.inferencex import changed_keys
 from llmdyno.config.sweep_file import sweep_from_flags
-from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError
-from llmdyno.plan.sweep_selection import Filters
+from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.sweeps.selection import Filters
 from tests.support.cli import shared_file
 from tests.support.in_process import llmdyno, llmdyno_json
 
@@ -48,8 +48,8 @@ def gather(tmp_path):
     def read(text=None, filters=None, **flags):
         (path := tmp_path / "config.yaml").write_text(text or "")
         request = SweepRequest(sweep_from_flags(flags), [str(path)] if text else [], Filters(**filters or {}))
-        points, selection, _ = gather_points(Workspace.find(), request)
-        return [point.to_json() for point in points], selection
+        listing = list_sweep(request, LaunchOptions())
+        return listing.points, listing
 
     return read
 

@@ -2,13 +2,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llmdyno.cli.launch_flags import flag, with_launch_flags
+from llmdyno.cli.declare import flag
+from llmdyno.cli.ignored import all_ignored_but
+from llmdyno.cli.launch_flags import with_launch_flags
 from llmdyno.cli.options import JsonFlag, WorkspaceOption, YesFlag
-from llmdyno.cli.work_flags import with_length_flags, with_work_flags
+from llmdyno.cli.table_flags import Typed, with_work_flags
+from llmdyno.report.console import warn
 
 if TYPE_CHECKING:
-    from llmdyno.commands.workloads import WorkChoice
-    from llmdyno.plan.offline import Length
     from llmdyno.plan.options import LaunchOptions
 
 _HELP = """Keep reference figures, which 'run --baseline NAME' is held to.
@@ -27,7 +28,6 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The baseline's name."
 @app.command()
 @with_launch_flags
 @with_work_flags
-@with_length_flags
 def save(
     *,
     name: Name,
@@ -37,8 +37,7 @@ def save(
     sources: Annotated[
         list[str] | None, flag("--from", "RUNS", "Take stored runs of 5 or more launches, and launch nothing.")
     ] = None,
-    length: "Length",
-    work: "WorkChoice",
+    work: Typed,
     options: "LaunchOptions",
     as_json: JsonFlag = False,
     workspace: WorkspaceOption = None,
@@ -48,13 +47,17 @@ def save(
     \b
     Examples:
       llmdyno baseline save main --profile trace
+      llmdyno baseline save serving --conc 1,32 --isl 1k --osl 256
       llmdyno baseline save main --from nightly-42
     """
     from llmdyno.commands import baseline
 
+    names = work.take_limits(models)
     if sources:
-        raise typer.Exit(baseline.adopt(name, sources, list(options.gpus), models or [], options.dry_run))
-    raise typer.Exit(baseline.measure(name, models or [], options, length, work))
+        warn(all_ignored_but(("--from", "--gpu", "--model", "--dry-run"), "--from launches nothing"))
+        names += options.models
+        raise typer.Exit(baseline.adopt(name, sources, list(options.setup.gpus), names, options.dry_run))
+    raise typer.Exit(baseline.measure(name, names, options, work.points()))
 
 
 @app.command("list")

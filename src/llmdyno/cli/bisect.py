@@ -3,29 +3,33 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llmdyno.cli.launch_flags import choice, flag, with_launch_flags
+from llmdyno.cli.declare import flag
+from llmdyno.cli.launch_flags import with_launch_flags
 from llmdyno.cli.options import JsonFlag, WorkspaceOption
-from llmdyno.cli.verdict_flags import with_measured_work, with_verdict_flags
+from llmdyno.cli.table_flags import Typed, with_work_flags
+from llmdyno.cli.values import choice
+from llmdyno.cli.verdict_flags import with_verdict_flags
+from llmdyno.errors import InputError
 
 if TYPE_CHECKING:
     from llmdyno.analysis.comparison import Method
-    from llmdyno.commands.setups import Work
     from llmdyno.plan.options import LaunchOptions
 
 
 @with_launch_flags
-@with_measured_work
+@with_work_flags
 @with_verdict_flags
 def command(
     *,
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A hub id or a folder.")],
-    images: Annotated[list[str] | None, typer.Argument(metavar="[IMAGE]...", help="From oldest to newest.")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="MODEL [IMAGE]...", help="A hub id or a folder; images, oldest first.")
+    ] = None,
     listed: Annotated[str | None, flag("--images", "FILE", "A file with one image a line.")] = None,
     find: Annotated[
         str, flag("--find", "WHAT", "slow or broken. [default: broken if the last image fails, else slow]")
     ] = "auto",
     method: "Method",
-    measured: "Work",
+    work: Typed,
     options: "LaunchOptions",
     as_json: JsonFlag = False,
     workspace: WorkspaceOption = None,
@@ -41,6 +45,10 @@ def command(
     """
     from llmdyno.commands.bisect import FINDS, bisect, read_images
 
-    names = [*(images or ()), *(read_images(Path(listed).expanduser()) if listed else ())]
+    model, *images = [*options.models, *work.take_limits(words)] or [""]
+    if not model or len(options.models) > 1:
+        raise InputError("bisect takes one model.", "Name it first, and then the images.")
+    if listed:
+        images += read_images(Path(listed).expanduser())
     wanted = choice(find, FINDS, "--find") or "auto"
-    raise typer.Exit(bisect(model, names, options, measured, method.fixed_at(options.repeat), wanted))
+    raise typer.Exit(bisect(model, images, options, work.one_point("bisect"), method.fixed_at(options.repeat), wanted))

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from llmdyno.cli.launch_flags import flag
+from llmdyno.cli.declare import flag
 from llmdyno.cli.options import JsonFlag, WorkspaceOption
 
 

@@ -2,8 +2,9 @@ from typing import Annotated
 
 import typer
 
-from llmdyno.cli.launch_flags import flag, seconds
+from llmdyno.cli.declare import flag
 from llmdyno.cli.options import JsonFlag, WorkspaceOption, YesFlag
+from llmdyno.cli.values import seconds
 
 
 def command(

@@ -2,20 +2,26 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llmdyno.cli.launch_flags import flag, with_launch_flags
+from llmdyno.cli.declare import flag
+from llmdyno.cli.ignored import all_ignored_but
+from llmdyno.cli.launch_flags import with_launch_flags
 from llmdyno.cli.options import JsonFlag, WorkspaceOption
-from llmdyno.cli.selection_options import OnlyModels
-from llmdyno.cli.verdict_flags import with_measured_work, with_verdict_flags
+from llmdyno.cli.table_flags import Typed, with_work_flags
+from llmdyno.cli.verdict_flags import with_verdict_flags
 from llmdyno.errors import InputError
+from llmdyno.report.console import warn
 
 if TYPE_CHECKING:
     from llmdyno.analysis.comparison import Method
-    from llmdyno.commands.setups import Work
     from llmdyno.plan.options import LaunchOptions
+
+_FOR_STORED_RUNS = (
+    *("--gpu", "--model", "--metric", "--better", "--threshold", "--no-output-check", "--fail-if-slower"),
+)
 
 
 @with_launch_flags
-@with_measured_work
+@with_work_flags
 @with_verdict_flags
 def command(
     *,
@@ -27,16 +33,16 @@ def command(
     b: Annotated[list[str] | None, flag("--b", "SETUP", "What B changes. Repeatable.")] = None,
     fail_if_slower: Annotated[bool, flag("--fail-if-slower", None, "Exit with 4 if B is slower.")] = False,
     method: "Method",
-    models: OnlyModels = None,
-    measured: "Work",
+    work: Typed,
     options: "LaunchOptions",
     as_json: JsonFlag = False,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Say whether B is faster than A, with a known error rate, and what may explain it.
 
-    It takes stored runs, or launches two set-ups in turn until the answer is clear. A SETUP is made of image=,
-    engine=, model=, gpu=, mount=, python=, revision=, arg= and VARIABLE=value.
+    It takes stored runs, or launches two set-ups in turn until the answer is clear. A SETUP is made of any
+    set-up flag (image=, engine=, model=, tp=, max-num-seqs=...), gpu=, mount=, python=, revision=, arg= and
+    VARIABLE=value.
 
     \b
     Examples:
@@ -46,21 +52,27 @@ def command(
       llmdyno compare Qwen/Qwen3-4B --b 'arg=--kv-cache-dtype fp8'
       llmdyno compare before.json.gz after.json.gz
     """
+    words = work.take_limits(names)
     if a is None and b is None:
-        from llmdyno.commands.compare import compare_stored
-
-        if len(names or ()) != 2 or not names:
-            raise InputError("compare takes two stored runs, A and B.", "To launch two set-ups, add --a and --b.")
-        launching = (options.image, options.engine, options.env, options.args, options.mounts, options.repeat > 1)
-        if any(launching) or measured.load or options.dry_run:
-            raise InputError("Stored runs are compared as they are.", "Flags that launch go with --a and --b.")
-        raise typer.Exit(
-            compare_stored(names[0], names[1], method.criteria, options.gpus, models or (), fail_if_slower)
-        )
-
+        raise typer.Exit(_compare_stored(words, options, work, method, fail_if_slower))
     from llmdyno.cli.sides import parse_side
     from llmdyno.commands.compare_setups import compare_setups
 
     sides = parse_side(a or [], "--a"), parse_side(b or [], "--b")
-    chosen = [*(names or ()), *(models or ())]
-    raise typer.Exit(compare_setups(chosen, sides, options, measured, method.fixed_at(options.repeat), fail_if_slower))
+    method = method.fixed_at(options.repeat)
+    raise typer.Exit(compare_setups(words, sides, options, work.points(), method, fail_if_slower))
+
+
+def _compare_stored(
+    names: list[str], options: "LaunchOptions", work: Typed, method: "Method", fail_if_slower: bool
+) -> int:
+    from llmdyno.commands.compare import compare_stored
+
+    if len(names) != 2:
+        raise InputError("compare takes two stored runs, A and B.", "To launch two set-ups, add --a and --b.")
+    setup = options.setup
+    changes_setup = setup.image or setup.engine or setup.env or setup.args or setup.mounts or setup.settings
+    if changes_setup or options.repeat > 1 or options.dry_run or "conc" in work.texts:
+        raise InputError("Stored runs are compared as they are.", "Flags that launch go with --a and --b.")
+    warn(all_ignored_but(_FOR_STORED_RUNS, "stored runs are compared as they are"))
+    return compare_stored(names[0], names[1], method.criteria, setup.gpus, options.models, fail_if_slower)

@@ -2,20 +2,20 @@
 
 import argparse
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from llmdyno.commands.run import run
 from llmdyno.commands.shell import shell
-from llmdyno.commands.workloads import ENTRY, WorkChoice
 from llmdyno.config.gpus import GpuEntry, normal_device
 from llmdyno.config.runtimes import DEFAULT_CONTAINER
 from llmdyno.config.workspace import DEFAULTS, Workspace
 from llmdyno.errors import InputError
-from llmdyno.plan.offline import Length
 from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.setup import Setup
 from llmdyno.report.console import use_json
 from llmdyno.worker.by_hand import add_arguments
+from llmdyno.workloads.options import WorkOptions
+from llmdyno.workloads.script import ENTRY
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -47,18 +47,22 @@ def dispatch(arguments: list[str]) -> None:
     if not (device := normal_device(given.device)):
         raise InputError(f"--device: '{given.device}' is not a device.", "'llmdyno gpus' lists the devices.")
     gpus = [GpuEntry(given.device_name, device)]
-    options = LaunchOptions(
-        runtime=DEFAULT_CONTAINER, image=given.image_name, hf_cache_dir=given.hf_cache_dir, dry_run=given.dry_run
-    )
+    setup = Setup.of("--image-name", runtime=DEFAULT_CONTAINER, image=given.image_name)
+    options = LaunchOptions(setup, hf_cache_dir=given.hf_cache_dir, dry_run=given.dry_run)
     if given.script is None:
         sys.exit(shell(None, options, inner, gpus))
     if given.script != ENTRY:
         name = inner[inner.index("--model") + 1] if "--model" in inner[:-1] else Path(given.script).stem
-        sys.exit(run([name], options, Length(), WorkChoice(entry=given.script, entry_arguments=tuple(inner)), gpus))
+        sys.exit(run([name], options, [WorkOptions(script=given.script, script_arguments=tuple(inner))], gpus))
     parser = add_arguments(argparse.ArgumentParser(prog=ENTRY, allow_abbrev=False))
     parser.set_defaults(script=None)
     job, rest = parser.parse_known_args(inner)
-    choice = WorkChoice(
-        runner=job.script, prompts=_on_the_host(job.prompts_path), pictures=_on_the_host(job.resources_path)
+    prompts = _on_the_host(job.prompts_path)
+    work = WorkOptions(
+        runner=job.script,
+        prompts=str(prompts) if prompts else None,
+        pictures_folder=_on_the_host(job.resources_path),
+        duration=job.duration,
+        iterations=job.iterations,
     )
-    sys.exit(run([job.model], replace(options, args=tuple(rest)), Length(job.duration, job.iterations), choice, gpus))
+    sys.exit(run([job.model], options.with_setup(Setup.of("the command line", args=rest)), [work], gpus))

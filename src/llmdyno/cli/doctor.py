@@ -1,10 +1,10 @@
-import os
 from typing import Annotated
 
 import typer
 
-from llmdyno.cli.launch_flags import choice, flag
+from llmdyno.cli.declare import flag
 from llmdyno.cli.options import JsonFlag, WorkspaceOption
+from llmdyno.cli.values import choice, python_path
 
 
 def command(
@@ -12,7 +12,7 @@ def command(
     runtime: Annotated[str | None, flag("--runtime", "NAME", "Check for this runtime.")] = None,
     python: Annotated[str | None, flag("--python", "PATH", "The engine's Python, for --runtime local.")] = None,
     engine: Annotated[str | None, flag("--engine", "NAME", "Check for this engine.")] = None,
-    docker_image: Annotated[str | None, flag("--docker-image", "IMAGE", "Check this image's targets.")] = None,
+    image: Annotated[str | None, flag("--image --docker-image", "IMAGE", "Check this image's targets.")] = None,
     as_json: JsonFlag = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -27,13 +27,15 @@ def command(
     from llmdyno.commands.examine import doctor
     from llmdyno.config.runtimes import RUNTIMES
     from llmdyno.plan.options import LaunchOptions
+    from llmdyno.plan.setup import Setup
     from llmdyno.worker.engines import ENGINES
 
-    options = LaunchOptions(
+    setup = Setup.of(
+        "the command line",
         gpus=tuple(gpu or ()),
         runtime=choice(runtime, tuple(RUNTIMES), "--runtime"),
-        python=os.path.abspath(os.path.expanduser(python)) if python and "/" in python else python,
+        python=python_path(python),
         engine=choice(engine, tuple(ENGINES), "--engine"),
-        image=docker_image or None,
+        image=image or None,
     )
-    raise typer.Exit(doctor(options, as_json))
+    raise typer.Exit(doctor(LaunchOptions(setup), as_json))

@@ -4,6 +4,7 @@ import typer
 
 from llmdyno.cli.options import JsonFlag, WorkspaceOption
 from llmdyno.cli.recipe_options import FeatureOption, RecipesOption, VariantOption
+from llmdyno.cli.values import context_as_vllm_reads_it
 
 
 def command(
@@ -45,7 +46,7 @@ def command(
     """
     from llmdyno.commands import fit
     from llmdyno.fit.estimate import Setup
-    from llmdyno.fit.settings import parse_count, parse_dtype, parse_share
+    from llmdyno.fit.settings import parse_dtype, parse_share
     from llmdyno.plan.recipes import RecipeChoices
 
     gpus = [name.strip() for names in gpu or () for name in names.split(",") if name.strip()]
@@ -54,7 +55,7 @@ def command(
         return
     setup = Setup(
         tp=tp,
-        context=parse_count(context, "--max-model-len"),
+        context=context_as_vllm_reads_it(context),
         dtype=parse_dtype(dtype, "--dtype"),
         kv_dtype=parse_dtype(kv_cache_dtype, "--kv-cache-dtype"),
         utilisation=parse_share(utilisation, "--gpu-memory-utilization"),

@@ -3,36 +3,38 @@
 from functools import partial
 from typing import Any
 
+from llmdyno.cli.ignored import IGNORED, REFUSED
+from llmdyno.cli.table_flags import ENDPOINT_SWITCHES
+from llmdyno.config.flags import SETTING_FLAGS, WORK_FLAGS
 from llmdyno.config.runtimes import RUNTIMES
 
 OWN = "Options"  # for the flags that no heading lists, and all those of a small command
 SMALL = 15
 _RUNTIME_FLAGS = {kind.title: " ".join(option.flag for option in kind.options) for kind in RUNTIMES.values()}
-_SHELL_LESS_FLAGS = " ".join(_RUNTIME_FLAGS[kind.title] for kind in RUNTIMES.values() if not kind.has_shell)
 HEADINGS = {
-    "Work": "--duration --iterations --smoke --type --prompts --runner --builtin --script --repeat --profile",
-    "Load": """--conc --concurrency --rate --seq-len --isl --osl --requests --requests-per-stream --warmup --burstiness
-        --goodput --slo --slo-share""",
+    "Work": """--type --isl --osl --seq-len --prompts --duration --smoke --allow-eos --repeat --profile""",
+    "Offline work": "--batch-size --iterations --runner --builtin --script",
+    "A server's load": """--conc --rate --requests --requests-per-stream --warmup --burstiness --goodput --slo
+        --slo-share --percentiles""",
     "Requests": """--length-ratio --prefix-len --prefixes --chat --embeddings --pictures --picture-size --reuse-cache
-        --allow-eos --extra-body --request-timeout""",
+        --extra-body --request-timeout""",
     "Choosing from a config": """--config --model-prefix --framework --runner-type --min-conc --max-conc --changelog
         --last --pr""",
-    "Verdict": "--baseline --strict --metric --better --threshold --max-launches --budget --no-output-check",
-    "Model and engine": """--engine --env --arg --revision --random-weights --seed --tuned --recipes --variant --feature
-        --trust-remote-code""",
-    "Server settings": """--tp --pp --ep --dp-attention --max-model-len --gpu-memory-utilization --attention-backend
-        --speculation --kv-cache-dtype""",
-    "Where it runs": "--gpu --gpu-count --runtime --python --docker-image --mount --run-as-root --hf-cache-dir",
+    "Verdict": "--baseline --save-baseline --strict --metric --better --threshold --max-launches --budget "
+    "--no-output-check",
+    "Model and engine": """--model --engine --image --env --env-values --arg --revision --random-weights --seed --tuned
+        --recipes --variant --feature --trust-remote-code""",
+    "Engine settings": " ".join(flag.name for flag in SETTING_FLAGS),
+    "Where it runs": "--gpu --gpu-count --runtime --python --mount --run-as-root --hf-cache-dir",
     "Limits": "--timeout --stall-timeout --wait --require-idle --num-procs --memory-limit --force",
     **_RUNTIME_FLAGS,
     "CI": "--summary --junit --artifacts",
     "General": "--label --dry-run --detach --yes --json --workspace --help",
 }
-# Flags that come with the shared set, and do nothing in that command.
-UNUSED = {
-    "probe": "--arg --profile --revision --random-weights --trust-remote-code",
-    "shell": f"--repeat --profile --wait --require-idle --num-procs --detach {_SHELL_LESS_FLAGS} {HEADINGS['CI']}",
-}
+# `--help` leaves these to `--help-all`, but in the commands that they are mostly for.
+_RARE_WORK = {flag.name for flag in (*WORK_FLAGS, *ENDPOINT_SWITCHES) if flag.rare}
+_RARE_SETTINGS = {flag.name for flag in SETTING_FLAGS if flag.rare}
+_RARE = {"bench": set(), "fit": set(), "sweep": set(), "serve": _RARE_SETTINGS - {"--attention-backend"}}
 _HEADING_OF = {flag: heading for heading, flags in HEADINGS.items() for flag in flags.split()}
 _EXCEPTIONS = {("sweep", "--precision"): "Choosing from a config"}
 
@@ -64,11 +66,16 @@ def _lend_examples(group: Any, name: str) -> None:
             command.help = "\n".join([command.help or "", "", "\b", "Examples:", *own])
 
 
-def lay_out(command: Any, name: str) -> None:
+def lay_out(command: Any, name: str, all_flags: bool) -> None:
     if hasattr(command, "commands"):
         _lend_examples(command, name)
+    useless = f"{IGNORED.get(name, '')} {REFUSED.get(name, '')}".split()
+    rare = set() if all_flags else _RARE.get(name, _RARE_WORK | _RARE_SETTINGS)
     for each in getattr(command, "commands", {name: command}).values():
         each.format_options = partial(_write_parameters, each)
         for parameter in each.params:
-            if parameter.opts[0] in UNUSED.get(name, "").split():
+            if parameter.opts[0] in useless:
                 parameter.hidden = True
+            elif parameter.opts[0] in rare:
+                parameter.hidden = True
+                each.epilog = "--help-all shows more flags."

@@ -1,6 +1,6 @@
 from typing import Annotated, Any
 
-from llmdyno.cli.launch_flags import flag
+from llmdyno.cli.declare import flag
 from llmdyno.cli.options import JsonFlag, WorkspaceOption
 
 

@@ -1,68 +1,19 @@
 """The flags that every command that launches shares, so that each means the same in all of them."""
 
-import functools
-import inspect
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
+from llmdyno.cli.declare import flag, with_flags
+from llmdyno.cli.ignored import flag_warnings
 from llmdyno.cli.options import YesFlag
 from llmdyno.cli.recipe_options import RecipesOption
 from llmdyno.cli.runtime_flags import runtime_flags, runtime_help
+from llmdyno.cli.table_flags import Typed, with_setup_flags
+from llmdyno.cli.values import choice, parse_env, parse_mount, python_path, seconds
 from llmdyno.config.runtimes import RUNTIMES, implied_runtime
-from llmdyno.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from llmdyno.config.env import Env
-    from llmdyno.plan.job import Mount
     from llmdyno.plan.options import LaunchOptions
-
-T = TypeVar("T")
-
-
-def flag(name: str, metavar: str | None, text: str, **more: Any) -> Any:
-    return typer.Option(*name.split(), metavar=metavar, help=text, show_default=False, **more)
-
-
-def choice(value: str | None, choices: tuple[str, ...], name: str) -> str | None:
-    if value is not None and value.lower() not in choices:
-        raise InputError(f"{name}: '{value}' is not a choice.", suggest(value, choices))
-    return value and value.lower()
-
-
-def seconds(text: str | None, name: str, zero: bool = False) -> float | None:
-    from llmdyno.units import parse_duration
-
-    if text is None:
-        return None
-    if not (value := parse_duration(text, name)) and not zero:
-        raise InputError(f"{name} must be longer than 0.", "Write seconds, or a form such as 90s, 30m or 2h.")
-    return value
-
-
-def parse_env(assignments: list[str], origin: str = "--env") -> "Env":
-    """A name alone takes the host's value, which keeps a secret out of this command's own arguments."""
-    from llmdyno.config.env import NAME, Value
-
-    env = {}
-    for assignment in assignments:
-        name, equals, text = assignment.partition("=")
-        if not NAME.fullmatch(name) or not (equals or name in os.environ):
-            raise InputError(f"{origin} takes NAME=VALUE, or the NAME of a variable that is set.", "Check its form.")
-        env[name] = Value(text if equals else os.environ[name], origin)
-    return env
-
-
-def parse_mount(text: str) -> "Mount":
-    from llmdyno.plan.job import Mount
-
-    bare = text.removesuffix(":ro").removesuffix(":rw")
-    source, colon, target = bare.rpartition(":")
-    if not (colon and source and target.startswith("/")):
-        raise InputError(f"--mount: '{text}' is not SRC:DST.", "DST is an absolute path; add :ro to mount read-only.")
-    return Mount(os.path.realpath(os.path.expanduser(source)), os.path.normpath(target), text.endswith(":ro"))
 
 
 def ci_files(
@@ -76,42 +27,18 @@ def ci_files(
     return {name: os.path.abspath(path) if path else None for name, path in files.items()}
 
 
-def with_flags(name: str, parse: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Replace a function's parameter `name` by the flags of `parse`, and hand it what `parse` makes of them."""
-
-    def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        own = inspect.signature(function).parameters
-        shared = {key: value for key, value in inspect.signature(parse).parameters.items() if key not in own}
-
-        @functools.wraps(function)
-        def wrapper(**given: Any) -> T:
-            parsed = parse(**{key: given.pop(key) for key in shared if key in given})
-            return function(**given, **{name: parsed})
-
-        parameters = [new for old in own.values() for new in (shared.values() if old.name == name else [old])]
-        keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
-        wrapper.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        del wrapper.__wrapped__
-        return wrapper
-
-    return decorate
-
-
 @with_flags("files", ci_files)
 @with_flags("runtime_options", runtime_flags)
+@with_setup_flags
 def launch_options(
     *,
     gpu: Annotated[
         list[str] | None,
-        flag("--gpu", "NAME", "A GPU's name, product, code name, target or index, or cpu. Repeatable."),
+        flag("--gpu", "NAME", "A GPU's name, product, code name, target or index; cpu; all. Repeatable."),
     ] = None,
     runtime: Annotated[str | None, flag("--runtime", "NAME", runtime_help())] = None,
     python: Annotated[str | None, flag("--python", "PATH", "The engine's Python; implies --runtime local.")] = None,
-    engine: Annotated[str | None, flag("--engine", "NAME", "vllm (the default), sglang, atom or transformers.")] = None,
-    docker_image: Annotated[
-        str | None, flag("--docker-image", "IMAGE", "The engine's image, in place of the pinned one.")
-    ] = None,
+    setup: Typed,
     env: Annotated[
         list[str] | None, flag("--env", "K=V", "Set a variable; K alone takes the host's value. Repeatable.")
     ] = None,
@@ -163,28 +90,32 @@ def launch_options(
     from llmdyno.config.models import split_arguments
     from llmdyno.plan.job import Limits
     from llmdyno.plan.options import PROFILES, LaunchOptions
+    from llmdyno.plan.setup import Setup, merge
     from llmdyno.plan.tuned import with_tuned
-    from llmdyno.worker.engines import ENGINES
 
-    container = {"memory_limit": memory_limit, "run_as_root": run_as_root}
-    options = LaunchOptions(
+    where_it_runs = Setup.of(
+        "the command line",
         gpus=tuple(gpu or ()),
         runtime=choice(implied_runtime(runtime, runtime_options), tuple(RUNTIMES), "--runtime"),
-        runtime_options={name: value for name, value in container.items() if value} | runtime_options,
-        python=os.path.abspath(os.path.expanduser(python)) if python and "/" in python else python,
-        engine=choice(engine, tuple(ENGINES), "--engine"),
-        image=docker_image or None,
+        python=python_path(python),
+        revision=revision,
+        random_weights=random_weights,
         env=parse_env(env or []),
-        args=tuple(word for text in arg or () for word in split_arguments(text, "--arg"))
-        + ("--trust-remote-code",) * trust_remote_code,
         mounts=tuple(map(parse_mount, mount or ())),
+    )
+    args = [word for text in arg or () for word in split_arguments(text, "--arg")]
+    if trust_remote_code:
+        args.append("--trust-remote-code")
+    container = {"memory_limit": memory_limit, "run_as_root": run_as_root}
+    options = LaunchOptions(
+        setup=merge(where_it_runs, setup.setup(), Setup.of("--arg", args=args)),
+        models=setup.models(),
+        runtime_options={name: value for name, value in container.items() if value} | runtime_options,
         label=label or None,
         timeout_s=seconds(timeout, "--timeout"),
         stall_s=seconds(stall_timeout, "--stall-timeout", zero=True),
         repeat=repeat,
         profile=choice(profile, PROFILES, "--profile"),
-        revision=revision,
-        random_weights=random_weights,
         seed=seed,
         hf_cache_dir=hf_cache_dir,
         limits=Limits(max_jobs=num_procs, wait_s=seconds(wait, "--wait", zero=True), require_idle=require_idle),
@@ -194,6 +125,7 @@ def launch_options(
         detach=detach,
         ci_files=files,
         yes=yes,
+        warnings=flag_warnings(),
     )
     return with_tuned(options, tuned)
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -65,7 +66,7 @@ def overview() -> str:
     return "\n".join([*lines, _EXAMPLES])
 
 
-def load_command(name: str) -> Any:
+def load_command(name: str, all_flags: bool = True) -> Any:
     import typer
 
     from llmdyno.cli.help_page import lay_out
@@ -76,8 +77,17 @@ def load_command(name: str) -> Any:
         app.command(name)(module.command)
     app.rich_markup_mode = None  # rich help doubles the start-up time
     command = typer.main.get_command(app)
-    lay_out(command, name)
+    lay_out(command, name, all_flags)
+    for each in getattr(command, "commands", {name: command}).values():
+        each.invoke = partial(_invoke, each, each.invoke, name)
     return command
+
+
+def _invoke(command: Any, invoke: Callable[[Any], Any], name: str, context: Any) -> Any:
+    from llmdyno.cli.ignored import note_given_flags
+
+    note_given_flags(command, name, context)
+    return invoke(context)
 
 
 def _dispatch(arguments: list[str]) -> None:
@@ -100,9 +110,14 @@ def _dispatch(arguments: list[str]) -> None:
     if name not in COMMANDS:
         raise InputError(f"No such command: '{name}'.", suggest(name, COMMANDS))
 
-    command = load_command(name)
+    command = load_command(name, all_flags="--help-all" in rest)
+    rest = ["--help" if word == "--help-all" else word for word in rest]
     rest = rest[:1] + shared + rest[1:] if hasattr(command, "commands") else shared + rest
-    options = {"prog_name": f"llmdyno {name}", "help_option_names": ["-h", "--help"], "max_content_width": 110}
+    options = {
+        "prog_name": f"llmdyno {name}",
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 110,
+    }
     if "--json" not in rest:
         command.main(rest, **options)
     try:

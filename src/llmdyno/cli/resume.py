@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from llmdyno.cli.launch_flags import ci_files, flag, with_flags
+from llmdyno.cli.declare import flag, with_flags
+from llmdyno.cli.launch_flags import ci_files
 from llmdyno.cli.options import JsonFlag, WorkspaceOption
 
 

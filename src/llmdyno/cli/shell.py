@@ -28,7 +28,7 @@ def command(
     from llmdyno.commands.shell import shell
 
     inner = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
-    models = (words or [])[: len(words or []) - len(inner)]
+    models = [*options.models, *(words or [])[: len(words or []) - len(inner)]]
     if len(models) > 1:
         raise InputError("A shell is for one model.", "Put '--' before a command to run in it.")
     raise typer.Exit(shell(models[0] if models else None, options, inner))

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from llmdyno.cli.launch_flags import flag
+from llmdyno.cli.declare import flag
 from llmdyno.cli.options import JsonFlag, WorkspaceOption
 
 app = typer.Typer(add_completion=False, no_args_is_help=True)

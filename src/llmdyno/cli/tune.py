@@ -1,10 +1,14 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llmdyno.cli.launch_flags import choice, flag, seconds, with_flags, with_launch_flags
+from llmdyno.cli.declare import flag, with_flags
+from llmdyno.cli.launch_flags import with_launch_flags
 from llmdyno.cli.options import JsonFlag, WorkspaceOption
+from llmdyno.cli.table_flags import Typed, with_work_flags
+from llmdyno.cli.values import choice, seconds
+from llmdyno.cli.values import threshold as threshold_of
 from llmdyno.errors import InputError
 
 if TYPE_CHECKING:
@@ -12,38 +16,7 @@ if TYPE_CHECKING:
     from llmdyno.tune.order import Order
 
 Text = str | None
-_PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp8": "fp8"}
-
-
-def load_flags(
-    conc: Annotated[Text, flag("--conc --concurrency", "C", "Streams at once. [default: 8]")] = None,
-    isl: Annotated[Text, flag("--isl", "N", "Input tokens. [default: 1024]")] = None,
-    osl: Annotated[Text, flag("--osl", "N", "Output tokens. [default: 256]")] = None,
-    requests_per_stream: Annotated[Text, flag("--requests-per-stream", "N", "In each launch. [default: 4]")] = None,
-    prompts: Annotated[Text, flag("--prompts", "FILE", "In place of random tokens; lets speculation be tried.")] = None,
-    slo: Annotated[list[str] | None, flag("--slo", "LIMITS", "Latency limits: ttft:500,tpot:50 (ms).")] = None,
-    slo_share: Annotated[Text, flag("--slo-share", "S", "The requests that must meet them. [default: 0.9]")] = None,
-    tp: Annotated[Text, flag("--tp", "N", "Tensor parallelism.")] = None,
-    ep: Annotated[Text, flag("--ep", "N", "Expert parallelism.")] = None,
-    precision: Annotated[Text, flag("--precision --dtype", "TYPE", "bf16, fp16, fp32 or fp8.")] = None,
-) -> dict[str, Any]:
-    from llmdyno.config import sweep_values as values
-
-    parsers = {
-        "conc": (conc, values.whole(1, values.MAX_CONCURRENCY)),
-        "isl": (isl, values.tokens),
-        "osl": (osl, values.tokens),
-        "requests_per_stream": (requests_per_stream, values.whole(1, 10_000)),
-        "slo": (" ".join(slo) if slo else None, values.limits),
-        "slo_share": (slo_share, values.positive(1)),
-        "tp": (tp, values.whole(1, 1024)),
-        "ep": (ep, values.whole(1, 1024)),
-        "precision": (precision, values.choice([*_PRECISIONS, *_PRECISIONS.values()])),
-    }
-    given = {name: values.from_flag(name, parse, text) for name, (text, parse) in parsers.items() if text is not None}
-    given |= {"precision": _PRECISIONS.get(given["precision"], given["precision"])} if precision else {}
-    names = {"slo": "limits", "slo_share": "limits_share"}
-    return {names.get(name, name): value for name, value in given.items()} | {"prompts": prompts}
+_PRECISIONS = ("bf16", "fp16", "fp32", "fp8", "bfloat16", "float16", "float32")
 
 
 def _percent(text: str, name: str, most: float, least_bare: float = 1) -> float:
@@ -58,7 +31,12 @@ def _percent(text: str, name: str, most: float, least_bare: float = 1) -> float:
     return share
 
 
-@with_flags("load", load_flags)
+def _least_gain(text: str) -> float:
+    if not (share := threshold_of(text)):
+        raise InputError("--threshold must be above 0.", "Write a form such as 3%.")
+    return share
+
+
 def order_flags(
     *,
     preset: Annotated[Text, flag("--preset", "NAME", "settings (3 h, the default) or everything (12 h).")] = None,
@@ -68,7 +46,7 @@ def order_flags(
         Text, flag("--goal --metric", "NAME", "throughput (the default), ttft, tpot, e2el or energy.")
     ] = None,
     target_gain: Annotated[Text, flag("--target-gain", "GAIN", "Stop at this gain: 20% or 1.2x.")] = None,
-    load: dict[str, Any],
+    precision: Annotated[Text, flag("--precision", "TYPE", "bf16, fp16, fp32 or fp8.")] = None,
     threshold: Annotated[Text, flag("--threshold", "SHARE", "The least gain worth keeping. [default: 3%]")] = None,
     quality_tolerance: Annotated[
         float | None, flag("--quality-tolerance", "X", "In place of the one measured on the baseline.")
@@ -92,12 +70,12 @@ def order_flags(
     if quality_tolerance is not None and not 0 <= quality_tolerance <= 1e9:
         raise InputError(f"--quality-tolerance: {quality_tolerance} is no tolerance.", "Give a number from 0 up.")
     return Order(
-        **load,
+        precision=precision and values.data_type(choice(precision, _PRECISIONS, "--precision") or ""),
         goal=choice(goal, tuple(GOALS), "--goal") or "throughput",
         budget_s=seconds(budget, "--budget") or usual_budget,
         phases=tuple(dict.fromkeys(chosen)),
         target=_percent(target_gain, "target-gain", 1000, least_bare=10) if target_gain else None,
-        threshold=_percent(threshold or "3%", "threshold", 0.9),
+        threshold=_least_gain(threshold or "3%"),
         tolerance=quality_tolerance,
         eval_command=eval_command,
         space=space and str(Path(space).expanduser().resolve()),
@@ -108,11 +86,13 @@ def order_flags(
 
 
 @with_launch_flags
+@with_work_flags
 @with_flags("order", order_flags)
 def command(
     *,
     words: Annotated[list[str] | None, typer.Argument(metavar="MODEL", help="A hub id or a folder.")] = None,
     order: "Order",
+    work: Typed,
     check: Annotated[Text, flag("--check", "TASK", "Only check each --kernel against this task folder.")] = None,
     options: "LaunchOptions",
     as_json: JsonFlag = False,
@@ -120,23 +100,24 @@ def command(
 ) -> None:
     """Search for a faster set-up within a budget, and keep only gains that fresh launches confirm.
 
+    By default the load is 8 streams of 4 requests, with 1024 tokens in and 256 out. Here --slo holds that load to
+    its limits.
+
     \b
     llmdyno tune Qwen/Qwen3-4B --conc 16 --isl 1k --osl 256 --dry-run
     llmdyno tune Qwen/Qwen3-4B --budget 90m --slo ttft:500 tpot:50 --yes --detach
     llmdyno tune Qwen/Qwen3-4B --preset everything --goal tpot --kernel my_norm.py
     llmdyno serve --tuned BATCH
     """
-    import msgspec
-
-    from llmdyno.config.sweep_values import LIMIT_WORD, from_flag, limits
     from llmdyno.tune import planning
 
     if check:
         raise typer.Exit(planning.check(Path(check).expanduser(), order, options))
-    # In `--slo ttft:500 tpot:50` the second limit arrives among the positional words.
-    if more := [word for word in words or () if order.limits and LIMIT_WORD.match(word)]:
-        order = msgspec.structs.replace(order, limits=order.limits | from_flag("slo", limits, " ".join(more)))
-    models = [word for word in words or () if word not in more]
+    models = [*options.models, *work.take_limits(words)]
     if len(models) > 1 or not (models or options.tuned):
         raise InputError("tune takes one model.", "Name it, as in: llmdyno tune Qwen/Qwen3-4B --dry-run")
-    raise typer.Exit(planning.tune(models[0] if models else None, order, options))
+    if "slo" in work.texts and "goodput" in work.texts:
+        raise InputError("--slo and --goodput both set the limits.", "Keep one.")
+    if "slo" in work.texts:  # the load is given, so nothing is searched for
+        work.texts["goodput"] = work.texts.pop("slo")
+    raise typer.Exit(planning.tune(models[0] if models else None, order, work.one_point("tune"), options))

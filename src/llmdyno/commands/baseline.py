@@ -1,24 +1,25 @@
 """`baseline`: measure and keep reference figures, list them, and remove them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from llmdyno.analysis.comparison import Criteria, figures
 from llmdyno.analysis.selection import narrow, require_runs
 from llmdyno.analysis.statistics import FIRST_LOOK
 from llmdyno.analysis.workloads import work_key, work_text
-from llmdyno.commands.run import plan_jobs
-from llmdyno.commands.workloads import WorkChoice
+from llmdyno.commands.run import plan_run
+from llmdyno.commands.sweep import SweepRequest, list_sweep, plan_sweep
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_OK, HostError, InputError, Notice, notice
 from llmdyno.metrics import describe, format_figure
-from llmdyno.orchestrator.facts import gather_facts
 from llmdyno.orchestrator.session import Conclusion, Session
-from llmdyno.orchestrator.start import confirm, make_plan, start
-from llmdyno.plan.offline import Length
+from llmdyno.orchestrator.start import confirm, start
+from llmdyno.plan.job import Plan
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.report.console import console, json_wanted, print_json, say, table, warn
 from llmdyno.report.run_table import show_runs
@@ -26,9 +27,30 @@ from llmdyno.results import baselines
 from llmdyno.results.baselines import Baselines
 from llmdyno.results.pooling import pooled
 from llmdyno.results.store import Run
+from llmdyno.workloads.options import WorkOptions
 
 
-def measure(name: str, models: list[str], options: LaunchOptions, length: Length, choice: WorkChoice) -> int:
+def measure(name: str, models: list[str], options: LaunchOptions, work: Sequence[WorkOptions]) -> int:
+    folder = _usable_folder(name, options)
+    facts, plan = plan_run(models, _repeated(options), work)
+    return start(facts, _saving(plan, name, folder), options)
+
+
+def measure_sweep(name: str, request: SweepRequest, options: LaunchOptions) -> int:
+    folder = _usable_folder(name, options)
+    facts, plan = plan_sweep(list_sweep(request, options), _repeated(options), on_every_card=True)
+    return start(facts, _saving(plan, name, folder), options)
+
+
+def _repeated(options: LaunchOptions) -> LaunchOptions:
+    return replace(options, repeat=max(options.repeat, FIRST_LOOK)).with_profile("none")
+
+
+def _saving(plan: Plan, name: str, folder: Path) -> Plan:
+    return msgspec.structs.replace(plan, command="baseline", state=plan.state | {"name": name, "folder": str(folder)})
+
+
+def _usable_folder(name: str, options: LaunchOptions) -> Path:
     folder = Baselines(Workspace.find()).folder(name)
     if not options.dry_run:
         try:
@@ -36,10 +58,7 @@ def measure(name: str, models: list[str], options: LaunchOptions, length: Length
         except OSError as error:
             hint = "Set baseline_dir in .config/settings.yaml, or LLMDYNO_BASELINE_DIR."
             raise HostError(f"Baselines cannot be kept in {folder}: {error.strerror}.", hint) from None
-    options = replace(options, repeat=max(options.repeat, FIRST_LOOK)).with_profile("none")
-    facts = gather_facts(models, options)
-    jobs, skipped = plan_jobs(facts, options, length, choice)
-    return start(facts, make_plan("baseline", facts, jobs, skipped, options, name=name, folder=str(folder)), options)
+    return folder
 
 
 def _keep(name: str, folder: Path, runs: list[Run]) -> dict[str, Any]:

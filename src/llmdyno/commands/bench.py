@@ -6,16 +6,16 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from llmdyno import __version__
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, notice, suggest
+from llmdyno.errors import EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, Notice, notice, suggest
 from llmdyno.files import safe_name, write_json
-from llmdyno.plan.sweep_loads import serving_point
+from llmdyno.plan.unused import unused_work_flags
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.report.serving_tables import show_load, show_trials
 from llmdyno.results.doubts import with_doubts
@@ -28,6 +28,8 @@ from llmdyno.worker.load.search import measure_point
 from llmdyno.worker.load.spec import Load
 from llmdyno.worker.load.target import ROUTES, Target, Unreachable, parse_url
 from llmdyno.workloads.datasets import load_dataset
+from llmdyno.workloads.options import WorkOptions
+from llmdyno.workloads.serving import SMOKE, Serving, one_short_wave, serving_point
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _EXIT_CODES = {"ok": EXIT_OK, "failed": EXIT_JOB_FAILED, "interrupted": EXIT_INTERRUPTED}
@@ -36,24 +38,26 @@ _EXIT_CODES = {"ok": EXIT_OK, "failed": EXIT_JOB_FAILED, "interrupted": EXIT_INT
 @dataclass(frozen=True)
 class Bench:
     url: str
+    work: WorkOptions
     model: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)  # as `serving_point` takes them
-    shape: dict[str, Any] = field(default_factory=dict)
-    tuning: dict[str, Any] = field(default_factory=dict)  # further fields of the load
     key_file: Path | None = None
     gpu: str = "endpoint"
     gpu_count: int | None = None
     label: str | None = None
+    warnings: tuple[Notice, ...] = ()  # about the flags
 
 
 def bench(request: Bench) -> int:
     workspace = Workspace.find()
     target, endpoint = _target(request)
-    if endpoint and request.options.get("endpoint", endpoint) != endpoint:
+    if endpoint and request.work.endpoint not in (None, endpoint):
         raise InputError(f"The URL names the {endpoint} endpoint, and a flag another.", "End the URL at /v1.")
-    options = request.options | ({"endpoint": endpoint} if endpoint else {})
-    dataset = load_dataset(workspace, options["prompts"]) if options.get("prompts") else None
-    point = serving_point(dataset.options(options) if dataset else options, request.shape) | request.tuning
+    warn([*request.warnings, *unused_work_flags(request.work, [Serving()])])
+    work = replace(request.work, endpoint=request.work.endpoint or endpoint)
+    dataset = load_dataset(workspace, work.prompts) if work.prompts else None
+    if dataset:
+        work = replace(work, prompts=dataset.name, endpoint=dataset.endpoint_for(work.endpoint))
+    point = (one_short_wave(serving_point(work)) if work.smoke else serving_point(work)).to_json()
     load = replace(Load.of(point), prompts=dataset.prompts if dataset else [])
     try:
         model = request.model or _only_model(target)
@@ -62,6 +66,8 @@ def bench(request: Bench) -> int:
     except Unreachable as error:
         raise HostError(f"Cannot reach {target.url}: {error}.", "Is the server up, and the URL right?") from None
     result = _result(request, target, model, point, outcome)
+    if request.work.smoke:
+        result["warnings"].append(SMOKE)
     if trials:
         result["trials"] = trials
     folder = _keep(workspace, result, outcome)

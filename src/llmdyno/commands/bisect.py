@@ -13,19 +13,21 @@ from msgspec.structs import replace
 from llmdyno.analysis.bisection import Boundary, State, find_boundary
 from llmdyno.analysis.comparison import Method, outputs_of
 from llmdyno.analysis.statistics import Comparison
-from llmdyno.commands.setups import Work, plan_setup, reasons
 from llmdyno.config.runtimes import DEFAULT_CONTAINER, RUNTIMES
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, InputError
 from llmdyno.execute.prepare import image_key
 from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.planner import Planner
 from llmdyno.orchestrator.series import Contest, Launcher, in_series
 from llmdyno.orchestrator.session import Conclusion, Session
 from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.setup import Setup
 from llmdyno.report.comparison import print_bisection, verdict_rows
 from llmdyno.report.console import say
 from llmdyno.text import read_text
+from llmdyno.workloads.options import WorkOptions
 
 FINDS = ("auto", "slow", "broken")
 
@@ -41,24 +43,30 @@ def read_images(path: Path) -> list[str]:
     return images
 
 
-def bisect(model: str, images: list[str], options: LaunchOptions, work: Work, method: Method, find: str) -> int:
+def bisect(model: str, images: list[str], options: LaunchOptions, work: WorkOptions, method: Method, find: str) -> int:
     if len(images) < 2 or len(set(images)) < len(images):
         raise InputError("bisect needs two or more different images.", "List them from the oldest to the newest.")
-    if options.image or options.python or not RUNTIMES[options.runtime or DEFAULT_CONTAINER].uses_images:
+    if (
+        options.setup.image
+        or options.setup.python
+        or not RUNTIMES[options.setup.runtime or DEFAULT_CONTAINER].uses_images
+    ):
         raise InputError(
             "bisect runs the images that it is given.", "Leave out --docker-image, --python and --runtime."
         )
-    options = dataclasses.replace(options, runtime=options.runtime or DEFAULT_CONTAINER)
+    options = options.with_setup(Setup(runtime=options.setup.runtime or DEFAULT_CONTAINER))
     facts = gather_facts([model], options)
     jobs, skipped = list[Job](), list[Skip]()
     for image in images:
-        own, own_skips = plan_setup(facts, dataclasses.replace(options, image=image), work)
+        once = dataclasses.replace(options.with_setup(Setup.of("bisect", image=image)), repeat=1).with_profile("none")
+        planner = Planner(facts, once)
+        own, own_skips = planner.for_comparison([work]), planner.skipped
         if len(own) > 1:
             raise InputError(f"{model} would run {len(own)} times an image.", "Choose one card with --gpu.")
         jobs, skipped = jobs + own, skipped + own_skips
-    plan = make_plan("bisect", facts, jobs, list(dict.fromkeys(skipped)), options, find=find, images=images)
+    plan = make_plan("bisect", facts, jobs, skipped, options, find=find, images=images)
     if len(plan.jobs) < 2:
-        raise InputError("Fewer than two of the images can run this model.", reasons(plan.skipped))
+        raise InputError("Fewer than two of the images can run this model.", plan.why_skipped())
     state = plan.state | {"method": msgspec.to_builtins(method), "templates": msgspec.to_builtins(plan.jobs)}
     ends = [in_series(plan.jobs[index], f"{index}.0") for index in (0, len(plan.jobs) - 1)]
     say(f"The two ends run first, then about {math.ceil(math.log2(len(plan.jobs) - 1))} of the images between them.")

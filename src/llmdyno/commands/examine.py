@@ -3,7 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from llmdyno.config.models import ModelEntry
@@ -16,11 +17,19 @@ from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_OK, HostError
 from llmdyno.execute.preflight import check_jobs
 from llmdyno.execute.runtimes import Runtimes, plan_folders
 from llmdyno.orchestrator.facts import gather_facts, require_linux
+from llmdyno.plan.build import CannotRun, JobBuilder, engine_of
 from llmdyno.plan.facts import Facts
-from llmdyno.plan.job import Job, Skip
+from llmdyno.plan.job import Job
+from llmdyno.plan.layers import whole_setup
 from llmdyno.plan.options import LaunchOptions
-from llmdyno.plan.setup import make_job, place
+from llmdyno.plan.placement import place
+from llmdyno.plan.setup import Setup
 from llmdyno.report.console import print_json, say
+from llmdyno.workloads import WORKLOADS
+from llmdyno.workloads.base import Prepared
+from llmdyno.workloads.offline import Text
+from llmdyno.workloads.script import SCRIPT, Script
+from llmdyno.workloads.serving import Serving
 
 _ORDER = ("config", "host", "driver", "nodes", *RUNTIMES, "engine", "image", "apu", "disk", "tokens", "variables")
 _STYLES = {OK: None, SKIP: "dim", WARN: "yellow", FAIL: "bold red"}
@@ -47,7 +56,7 @@ def examine(options: LaunchOptions) -> list[Check]:
         facts = gather_facts([], options)
         wanted = any(slot.gpu.vendor != "cpu" and not slot.gpu.host for slot in facts.slots)
     except HostError:  # there is no GPU, and the rest is still worth checking
-        facts, wanted = gather_facts([], replace(options, gpus=("cpu",))), True
+        facts, wanted = gather_facts([], options.with_setup(Setup(gpus=("cpu",)))), True
     jobs = _jobs(facts, options)
     runtimes = Runtimes(plan_folders(facts))
     checks = list(_check_config(facts))
@@ -65,7 +74,7 @@ def _position(check: Check) -> int:
 
 
 def _has_cards_here(facts: Facts, options: LaunchOptions) -> bool:
-    runtime = options.runtime or facts.workspace.settings.runtime
+    runtime = options.setup.runtime or facts.workspace.settings.runtime
     if runtime and RUNTIMES[runtime].brings_gpus:
         return False
     return not all(slot.gpu.host for slot in facts.slots)
@@ -86,9 +95,19 @@ def _jobs(facts: Facts, options: LaunchOptions) -> list[Job]:
     slots = [slot for slot in facts.slots if not slot.missing]
 
     def jobs_of(model: ModelEntry) -> list[Job]:
-        groups = [group for group in place(model, slots, 1) if not isinstance(group, Skip)]
-        task = "script" if model.script and not model.type else "offline"
-        return [job for group in groups if isinstance(job := make_job(facts, model, group, options, task), Job)]
+        # No prompts and no weights are read: only where the job would run matters here.
+        runs_script = bool(model.script and not model.type)
+        workload = WORKLOADS[Script.name if runs_script else Text.name]
+        point = workload.point_type(id=workload.name, workload=workload.name)
+        stand_in = Prepared(point, script=(SCRIPT,) if runs_script else ())
+        jobs = []
+        for cards in place(model, slots, 1).groups:
+            setup = whole_setup(facts, model, cards[0], options.setup)
+            if not (runs_script or engine_of(setup).runs_offline):
+                workload = WORKLOADS[Serving.name]
+            with suppress(CannotRun):
+                jobs.append(JobBuilder(facts, options, model, cards, setup, workload, [stand_in]).build())
+        return jobs
 
     listed = [job for model in facts.models for job in jobs_of(model)]
     covered = {job.gpu for job in listed}

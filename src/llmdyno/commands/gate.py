@@ -1,6 +1,7 @@
 """`run --baseline`: launch each job as often as a verdict against its baseline needs."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -9,14 +10,14 @@ from msgspec.structs import replace
 from llmdyno.analysis.comparison import Method
 from llmdyno.analysis.workloads import unlike
 from llmdyno.commands.run import plan_run
-from llmdyno.commands.workloads import WorkChoice
+from llmdyno.commands.sweep import SweepRequest, list_sweep, plan_sweep
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_BAD_INPUT, EXIT_JOB_FAILED, EXIT_OK, EXIT_REGRESSION, InputError, Notice, notice
 from llmdyno.orchestrator.series import Contest, Launcher, in_series, planned, without_figures
 from llmdyno.orchestrator.session import Conclusion, Session
 from llmdyno.orchestrator.start import start
+from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Plan
-from llmdyno.plan.offline import Length
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.report.comparison import print_gate, verdict_rows
 from llmdyno.report.run_table import show_runs
@@ -24,6 +25,7 @@ from llmdyno.results.baselines import Baselines, Save
 from llmdyno.results.pooling import pooled
 from llmdyno.results.store import Run, read_run
 from llmdyno.results.verdicts import Verdict
+from llmdyno.workloads.options import WorkOptions
 
 
 def _reference(job: Job, history: list[Save]) -> list[Run] | str:
@@ -43,7 +45,7 @@ def _reference(job: Job, history: list[Save]) -> list[Run] | str:
 def _profile(job: Job, reference: Run, asked: str | None) -> str:
     """The baseline's, unless another is asked for. A script's is fixed: library logs slow its timed launches."""
     saved = reference.raw.get("setup", {}).get("profile") or "none"
-    if job.task != "script":
+    if job.workload.profiling != "during":
         return asked or ("trace" if reference.raw.get("traces") else "none")
     if asked not in (None, saved):
         message = f"The baseline ran {job.model}'s script with --profile {saved}, and that changes a script's speed."
@@ -84,19 +86,32 @@ def _unjudged(plan: Plan, name: str, newest: Save, all_models: bool, all_gpus: b
 
 
 def run_gated(
-    name: str,
-    models: list[str],
-    options: LaunchOptions,
-    length: Length,
-    choice: WorkChoice,
-    method: Method,
-    strict: bool,
+    name: str, models: list[str], options: LaunchOptions, work: Sequence[WorkOptions], method: Method, strict: bool
 ) -> int:
     history = Baselines(Workspace.find()).history(name)
+    facts, plan = plan_run(models, options.with_profile("none"), work)
+    return _start_gated(name, history, facts, plan, options, method, strict, all_models=not (models or options.models))
+
+
+def sweep_gated(name: str, request: SweepRequest, options: LaunchOptions, method: Method, strict: bool) -> int:
+    history = Baselines(Workspace.find()).history(name)
+    facts, plan = plan_sweep(list_sweep(request, options), options, on_every_card=True)
+    return _start_gated(name, history, facts, plan, options, method, strict, all_models=False)
+
+
+def _start_gated(
+    name: str,
+    history: list[Save],
+    facts: Facts,
+    plan: Plan,
+    options: LaunchOptions,
+    method: Method,
+    strict: bool,
+    all_models: bool,
+) -> int:
     first_look = max(options.repeat, method.first_look)
     method = dataclasses.replace(method, first_look=first_look, max_launches=max(options.repeat, method.max_launches))
-    facts, plan = plan_run(models, options.with_profile("none"), length, choice)
-    plan.warnings.extend(_unjudged(plan, name, history[-1], all_models=not models, all_gpus=not options.gpus))
+    plan.warnings.extend(_unjudged(plan, name, history[-1], all_models, all_gpus=not options.setup.gpus))
     return start(facts, _gated(plan, name, history, method, strict, options.profile), options)
 
 

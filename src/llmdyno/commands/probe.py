@@ -1,22 +1,22 @@
 """`probe`: each card's own limits, measured in the image that its jobs use."""
 
-from msgspec.structs import replace
-
 from llmdyno.config.models import ModelEntry
 from llmdyno.hardware.cards import card_by_name
 from llmdyno.metrics import describe, format_figure, number
 from llmdyno.orchestrator.card_limits import image_of
 from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.planner import Planner
 from llmdyno.orchestrator.session import Conclusion, Session
 from llmdyno.orchestrator.start import make_plan, start
-from llmdyno.plan.job import Job, Skip
+from llmdyno.plan.job import Job
 from llmdyno.plan.options import LaunchOptions
-from llmdyno.plan.setup import make_job, place
 from llmdyno.report.console import console, say, table
 from llmdyno.report.run_table import show_problems
 from llmdyno.results.roofs import find_roofs, keep_roofs
 from llmdyno.results.store import Run
 from llmdyno.worker.tasks.probe import DATA_TYPES
+from llmdyno.workloads.options import WorkOptions
+from llmdyno.workloads.probe import Probe
 
 NAME = "probe"
 _FIGURES = (
@@ -27,15 +27,10 @@ _FIGURES = (
 
 
 def probe(options: LaunchOptions) -> int:
-    facts, model = gather_facts([], options), ModelEntry(NAME)
-    jobs, skipped = [], []
-    for slots in place(model, facts.slots, 1):
-        job = slots if isinstance(slots, Skip) else make_job(facts, model, slots, options, NAME)
-        if isinstance(job, Skip):
-            skipped.append(job)
-        else:
-            jobs.append(replace(job, points=({"id": NAME, "workload": NAME},), settings={}, args=(), profile="none"))
-    return start(facts, make_plan(NAME, facts, jobs, skipped, options), options)
+    facts = gather_facts([NAME], options)
+    planner = Planner(facts, options)
+    jobs = planner.on_every_card(planner.requests([WorkOptions(type=Probe.name)]), [ModelEntry(NAME)])
+    return start(facts, make_plan(NAME, facts, jobs, planner.skipped, options), options)
 
 
 def _show(job: Job, run: Run) -> None:

@@ -11,7 +11,7 @@ import msgspec
 
 from llmdyno.commands.serve_choice import Chooser
 from llmdyno.config.env import Value
-from llmdyno.config.runtimes import RUNTIMES
+from llmdyno.config.runtimes import DEFAULT_CONTAINER, RUNTIMES
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, notice
 from llmdyno.execute.batch import Batch
@@ -19,28 +19,31 @@ from llmdyno.execute.events import Ready
 from llmdyno.execute.launch_events import LaunchEvents
 from llmdyno.files import write_atomically
 from llmdyno.orchestrator import kept_secrets
-from llmdyno.orchestrator.facts import gather_facts, look_up_weights
-from llmdyno.orchestrator.fit_jobs import Fitter
+from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.planner import Planner
 from llmdyno.orchestrator.session import Conclusion, Session, Stopped
 from llmdyno.orchestrator.start import make_plan, start
+from llmdyno.plan.build import engine_of
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
+from llmdyno.plan.layers import whole_setup
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.recipes import RecipeChoices, choose_variant
+from llmdyno.plan.setup import Setup
 from llmdyno.report import serve_text
 from llmdyno.report.console import say
 from llmdyno.report.run_table import show_runs
 from llmdyno.text import read_text
 from llmdyno.worker import protocol
-from llmdyno.worker.engines import engine_named, serving_engines
+from llmdyno.worker.engines import DEFAULT_ENGINE, engine_named, serving_engines
 from llmdyno.worker.engines.flags import flag_name
 from llmdyno.worker.protocol import KEY_VARIABLE
+from llmdyno.workloads.endpoint import EndpointPoint
 
 USUAL_PORTS = range(8000, 8100)
 MIN_KEY_LENGTH = 16
 BENCH = {"conc": 4, "requests": 16, "warmup": 4, "isl": 128, "osl": 64}
 _OUR_FLAGS = {"--host": "--host", "--port": "--port", "--uds": "--host", "--grpc-port": "--port", "--grpc": "--port"}
-_ENGINE_KEY = "VLLM_API_KEY"
 _NO_GPU = """Your choices:
   - If this machine has a GPU, 'llmdyno doctor' says why it is not seen.
   - Serve a small model on the CPU: llmdyno serve MODEL --gpu cpu
@@ -53,8 +56,6 @@ class ServeRequest:
     model: str | None  # None takes the tuned profile's
     host: str
     port: int | None
-    tp: int | None
-    backend: str | None
     key_file: str | None
     media_urls: bool
     bench: bool
@@ -66,9 +67,10 @@ def serve(request: ServeRequest, options: LaunchOptions) -> int:
     _check(request, options)
     own_key = Path(request.key_file).expanduser().resolve() if request.key_file else None
     key = read_key(own_key) if own_key else new_key()
-    env = options.env if request.printed else options.env | {KEY_VARIABLE: Value(key, "serve")}
+    if not request.printed:
+        options = options.with_setup(Setup(env={KEY_VARIABLE: Value(key, "serve")}))
     # An endpoint outlives the command as it is, and printing a set-up needs no more than a dry run does.
-    options = replace(options, env=env, detach=False, dry_run=options.dry_run or bool(request.printed))
+    options = replace(options, models=(), detach=False, dry_run=options.dry_run or bool(request.printed))
     facts = _facts(request.model, options)
     job = _endpoint(facts, _choose(facts, request, options), request)
     if request.printed:
@@ -105,7 +107,11 @@ def _check(request: ServeRequest, options: LaunchOptions) -> None:
     if options.repeat > 1 or options.profile not in (None, "none"):
         raise InputError("An endpoint is neither repeated nor profiled.", "Use 'llmdyno sweep' for that.")
     profile = options.tuned
-    if profile and engine_named(profile.engine).asks_for_random_weights(profile.args) and not options.random_weights:
+    if (
+        profile
+        and engine_named(profile.engine).asks_for_random_weights(profile.args)
+        and not options.setup.random_weights
+    ):
         hint = (
             "Take '--load-format dummy' out of the profile, whose quality is then unchecked, or add --random-weights."
         )
@@ -127,23 +133,24 @@ def _facts(model: str | None, options: LaunchOptions) -> Facts:
 
 def _choose(facts: Facts, request: ServeRequest, options: LaunchOptions) -> Job:
     model = facts.models[0]
-    fitter = Fitter(facts, options, request.recipe)
-    tp = request.tp or (model.tp if model.tp > 1 else None)
+    planner = Planner(facts, options, request.recipe)
+    fitter = planner.fitter
     if recipe := fitter.recipe(model.name):
         variant = recipe.variants[choose_variant(recipe, model.name, request.recipe.variant)]
         model = replace(model, name=variant.model) if request.recipe.variant else model
         fitter.use_recipe(model.name, recipe)
     elif request.recipe.variant or request.recipe.features:
         raise InputError(f"--variant and --feature need a recipe, and {model.name} has none.", "See --recipes.")
-    if (engine := options.engine or model.engine or facts.workspace.settings.engine or "vllm") not in serving_engines():
-        raise InputError(
-            f"The {engine} engine has no server.", f"Choose an --engine from: {', '.join(serving_engines())}."
-        )
-    look_up_weights(facts, [model], options)
-    job = Chooser(fitter, model, tp, request.backend).choose()
-    target = fitter.device(job).target
-    if request.backend and job.engine == "vllm" and (fact := target.objection("--attention-backend", request.backend)):
-        facts.warnings.append(notice("backend-unsuited", f"{request.backend} may fail on {target.arch}: {fact.why}."))
+    if not (engine := engine_of(whole_setup(facts, model, None, options.setup))).serves:
+        hint = f"Choose an --engine from: {', '.join(serving_engines())}."
+        raise InputError(f"The {engine.name} engine has no server.", hint)
+    if refusal := engine.refusal({name: setting.value for name, setting in options.setup.settings.items()}):
+        raise InputError(f"{refusal}.", "Choose another engine, or other settings.")
+    job = Chooser(planner, model).choose()
+    if (backend := options.setup.settings.get("attention_backend")) and engine_named(job.engine).follows_card_table:
+        target = fitter.device(job).target
+        if fact := target.objection("--attention-backend", backend.value):
+            facts.warnings.append(notice("backend-unsuited", f"{backend.value} may fail on {target.arch}: {fact.why}."))
     return job
 
 
@@ -151,16 +158,14 @@ def _endpoint(facts: Facts, job: Job, request: ServeRequest) -> Job:
     if ours := next(filter(None, (_OUR_FLAGS.get(flag_name(word, {}) or "") for word in job.args)), None):
         raise InputError("The engine's arguments must not say where it listens.", f"Use serve's own {ours}.")
     job = _without_own_guard(facts, job)
-    if job.engine != "vllm" and not RUNTIMES[job.runtime].hides_engine_port:
+    if not engine_named(job.engine).listens_on_socket and not RUNTIMES[job.runtime].hides_engine_port:
         message = f"Outside a container, {job.engine}'s own port would be open to this machine's users without the key."
-        raise InputError(message, "Use --runtime docker, or --engine vllm.")
-    if refusal := engine_named(job.engine).refusal(job.settings, job.args):
-        raise InputError(f"{refusal}.", "Choose another engine, or other settings.")
+        raise InputError(message, f"Use --runtime {DEFAULT_CONTAINER}, or --engine {DEFAULT_ENGINE}.")
     if not ipaddress.ip_address(request.host).is_loopback:
         message = f"{request.host} is open to the network, over plain HTTP: put a TLS proxy before it, or use a tunnel."
         facts.warnings.append(notice("beyond-loopback", message))
     port = request.port or USUAL_PORTS[0] if request.printed else _free_port(request.host, request.port)
-    point = {"id": "serve", "workload": "serve", "media_urls": request.media_urls, "bench": request.bench and BENCH}
+    point = msgspec.structs.replace(job.points[0], media_urls=request.media_urls, bench=request.bench and BENCH)
     return msgspec.structs.replace(
         job, points=(point,), publish=(request.host, port), launch_timeout_s=None, stall_s=None
     )
@@ -170,11 +175,12 @@ def _without_own_guard(facts: Facts, job: Job) -> Job:
     """The proxy speaks plain HTTP to the engine, with no key, so it could never reach one that wants more."""
     if {flag_name(word, {}) for word in job.args} & {"--ssl-keyfile", "--ssl-certfile"}:
         raise InputError("The engine cannot speak TLS behind serve's key check.", "Put a TLS proxy before the URL.")
-    if _ENGINE_KEY not in job.env:
+    key_variable = engine_named(job.engine).key_variable
+    if key_variable not in job.env:
         return job
-    facts.warnings.append(notice("engine-key-ignored", f"{_ENGINE_KEY} is ignored. Give your key with --key-file."))
+    facts.warnings.append(notice("engine-key-ignored", f"{key_variable} is ignored. Give your key with --key-file."))
     kept = {
-        part: {name: value for name, value in getattr(job, part).items() if name != _ENGINE_KEY}
+        part: {name: value for name, value in getattr(job, part).items() if name != key_variable}
         for part in ("env", "env_origin", "secrets")
     }
     return msgspec.structs.replace(job, **kept)
@@ -228,7 +234,9 @@ def drive(session: Session) -> Conclusion:
     told = {name: value for name, value in msgspec.to_builtins(ready).items() if name not in ("event", "warnings")}
     warnings = [*batch.plan.warnings, *job.warnings, *events.warnings, *ready.warnings]
     answer = {"batch": batch.id, **status_of(batch), "model": job.model, **told}
-    answer |= {"choice": job.choice, "bench": job.points[0].to_json()["bench"] or None, "warnings": warnings}
+    [point] = job.points
+    assert isinstance(point, EndpointPoint)
+    answer |= {"choice": job.choice, "bench": point.bench or None, "warnings": warnings}
     serve_text.show_endpoint(answer)
     return Conclusion(answer, exit_code=EXIT_OK, report=False)
 

@@ -4,33 +4,49 @@ from dataclasses import replace
 
 import msgspec
 
-from llmdyno.config.env import Value
 from llmdyno.config.models import ModelEntry
 from llmdyno.errors import HostError
 from llmdyno.execute.runtimes import Runtimes, plan_folders
 from llmdyno.files import safe_name
 from llmdyno.fit.advice import TP_SIZES
+from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.inventory import Slot
-from llmdyno.orchestrator.fit_jobs import Fitter
+from llmdyno.orchestrator.facts import look_up_weights
+from llmdyno.orchestrator.planner import Planner
+from llmdyno.plan.build import engine_of, weights_key
+from llmdyno.plan.env import DEFAULT
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.job_fit import effective_settings
 from llmdyno.plan.job_recipe import with_notes, with_setting
+from llmdyno.plan.layers import whole_setup
 from llmdyno.plan.recipes import choose_variant
-from llmdyno.plan.serve import Candidate, Shape, backend_by_rules, best_by_rules, measured_shapes
-from llmdyno.plan.setup import make_job, place, weights_key
+from llmdyno.plan.request import Request
+from llmdyno.plan.serve import Candidate, backend_by_rules, best_by_rules, measured_setups
+from llmdyno.plan.setup import Setup, merge
+from llmdyno.plan.tuned import with_profile
+from llmdyno.results.result import Result
 from llmdyno.results.store import scan_runs
+from llmdyno.worker.engines import engine_named
+from llmdyno.workloads.endpoint import Endpoint
+from llmdyno.workloads.offline import Embedding
+from llmdyno.workloads.options import WorkOptions
 
 
 class Chooser:
-    """`tp` and `backend` are the user's, and None where they leave the choice to us."""
-
-    def __init__(self, fitter: Fitter, model: ModelEntry, tp: int | None, backend: str | None) -> None:
-        self.fitter, self.facts, self.options = fitter, fitter.facts, fitter.options
-        self.model, self.tp, self.backend = model, tp, backend
-        self.described = fitter.model(self.facts.weights.get(weights_key(model, self.options)))
-        self.engine = self.options.engine or model.engine or self.facts.workspace.settings.engine
+    def __init__(self, planner: Planner, model: ModelEntry) -> None:
+        self.planner, self.fitter, self.facts, self.options = planner, planner.fitter, planner.facts, planner.options
+        setup = whole_setup(self.facts, with_profile(model, self.options), None, self.options.setup)
+        look_up_weights(self.facts, [weights_key(setup)])
+        self.described = self.fitter.model(self.facts.weights[weights_key(setup)])
+        self.model = replace(model, type=Embedding.name) if self.described and self.described.is_encoder else model
         self.runtimes = Runtimes(plan_folders(self.facts))
         self.skipped: list[Skip] = []
+
+        # The user's own choices. Each is None where it is left to us.
+        self.engine = None if setup.origins["engine"] == DEFAULT else setup.engine
+        self.backend = setup.setting_values().get("attention_backend")
+        tp = setup.size("tp", engine_of(setup))
+        self.tp = tp if tp > 1 or "tp" in self.options.setup.settings else None
 
     def choose(self) -> Job:
         # A tuned profile is a measured choice already.
@@ -39,25 +55,29 @@ class Chooser:
     def _by_measurements(self) -> Job | None:
         folder = self.facts.model_folders.get((self.model.name, self.model.ordinal)) or safe_name(self.model.name)
         folders = {self.facts.workspace.logs / slot.gpu.folder / folder for slot in self.facts.slots}
-        results = [run.raw for path in sorted(folders) for run in scan_runs(path)[0]]
-        for measured in measured_shapes(result for result in results if self._allows(result)):
-            shape = measured.shape
-            slots = [slot for slot in self.facts.slots if (slot.gpu.product or slot.gpu.name) == shape.card]
-            free = [candidate for candidate in self._candidates(slots, shape) if not candidate.busy]
-            if free and self.backend in (None, shape.backend) and self.tp in (None, shape.tp):
+        results = [run.result for path in sorted(folders) for run in scan_runs(path)[0]]
+        for measured in measured_setups(filter(self._allows, results)):
+            settings = measured.setup.setting_values()
+            if self.backend not in (None, settings.get("attention_backend")) or self.tp not in (None, settings["tp"]):
+                continue
+            slots = [slot for slot in self.facts.slots if (slot.gpu.product or slot.gpu.name) == measured.card]
+            if free := [candidate for candidate in self._candidates(slots, measured.setup) if not candidate.busy]:
                 return self._explain(best_by_rules(free).job, "measurements", measured.reason)
         return None
 
-    def _allows(self, result: dict[str, object]) -> bool:
-        return result["model"] == self.model.name and self.engine in (None, result.get("engine"))
+    def _allows(self, result: Result) -> bool:
+        return result.model == self.model.name and self.engine in (None, result.engine)
 
     def _by_rules(self) -> Job:
-        self.skipped, candidates = [], []
         known = bool(self.described and self.described.weights_source)
         recipe = self.fitter.recipe(self.model.name)
-        for tp in [self.tp] if self.tp else TP_SIZES if known or recipe else [1]:
-            if tp == (self.tp or 1) or tp <= sum(slot.gpu.vendor != "cpu" for slot in self.facts.slots):
-                candidates += self._candidates(self.facts.slots, Shape("", tp, self.engine or "vllm", self.backend))
+        sizes = [self.tp or 1]
+        if self.tp is None and (known or recipe):
+            cards = sum(slot.gpu.vendor != "cpu" for slot in self.facts.slots)
+            sizes = [tp for tp in TP_SIZES if tp == 1 or tp <= cards]
+        self.skipped, candidates = [], []
+        for tp in sizes:
+            candidates += self._candidates(self.facts.slots, Setup.of("serve's rules", {"tp": tp}, firm=False))
         if not candidates:
             reasons = dict.fromkeys(f"\n  {skip.gpu}: {skip.reason}" for skip in self.skipped)
             hint = f"'llmdyno fit {self.model.name}' says what would fit."
@@ -66,37 +86,32 @@ class Chooser:
         # A recipe's TP was chosen for larger cards, so it is a least, and only where there are that many.
         best = best_by_rules([c for c in candidates if len(c.job.gpus) >= (usual or 1) and not c.busy] or candidates)
         job = best.job
-        open_choice = (
-            job.engine == "vllm" and not self.options.tuned and "attention_backend" not in effective_settings(job)
-        )
-        if open_choice and (backend := backend_by_rules(self.described, best.device)):
-            job = with_setting(job, "attention_backend", backend, f"the rule for {best.device.target.arch}")
         if self.options.tuned:
             return self._explain(job, "measurements", "it is the tuned profile's set-up")
+        open_choice = engine_named(job.engine).follows_card_table and "attention_backend" not in effective_settings(job)
+        if open_choice and (backend := backend_by_rules(self.described, best.device)):
+            job = with_setting(job, "attention_backend", backend, f"the rule for {best.device.target.arch}")
         why = "the fewest cards that hold it, and of those the fastest" if known else "its size is not known"
         why += "; its cards are in use, so it will wait" if best.busy else ""
         return self._explain(job, "rules", f"no stored measurement applies ('llmdyno sweep' makes some); {why}")
 
-    def _candidates(self, slots: list[Slot], shape: Shape) -> list[Candidate]:
-        def held(slot: Slot) -> bool:
-            return slot.gpu.key in holders[slot.gpu.host]
-
+    def _candidates(self, slots: list[Slot], chosen: Setup) -> list[Candidate]:
         holders = {host: self.runtimes.site(host).holders() for host in {slot.gpu.host for slot in slots}}
-        env = {name: Value(value, "as measured") for name, value in shape.env} | self.model.env
-        model, options = replace(self.model, tp=shape.tp, env=env), replace(self.options, engine=shape.engine)
-        # An endpoint keeps the engine's own prefix caching.
-        settings: dict[str, object] = {"prefix_caching": None, "attention_backend": shape.backend}
-        settings |= {"embedding": True} if self.described and self.described.is_encoder else {}
-        self.skipped += [Skip(slot.gpu.name, model.name, slot.missing) for slot in slots if slot.missing]
-        found = []
-        for group in place(model, sorted((slot for slot in slots if not slot.missing), key=held), shape.tp):
-            job = group if isinstance(group, Skip) else make_job(self.facts, model, group, options, "serve", settings)
-            job = self.fitter.fit(job) if isinstance(job, Job) else job
-            if isinstance(job, Job) and not isinstance(group, Skip):
-                found.append(Candidate(job, self.fitter.device(job), any(map(held, group))))
-            elif isinstance(job, Skip) and (shape.tp == (self.tp or 1) or not isinstance(group, Skip)):
-                self.skipped.append(job)
-        return found
+
+        def is_held(gpu: Gpu) -> bool:
+            return gpu.key in holders[gpu.host]
+
+        self.skipped += [Skip(slot.gpu.name, self.model.name, slot.missing) for slot in slots if slot.missing]
+        free_first = sorted((slot for slot in slots if not slot.missing), key=lambda slot: is_held(slot.gpu))
+        # A measured variable is only a default: any that the user has set stands before it.
+        model = replace(self.model, env=chosen.env | self.model.env)
+        request = Request(merge(replace(chosen, env={}), self.options.setup), WorkOptions(type=Endpoint.name))
+        self.planner.skipped.clear()
+        jobs = self.planner.on_every_card([request], [model], free_first)
+        # That there are too few cards for a TP which nobody asked for is no news.
+        asked_for = chosen.settings["tp"].value == (self.tp or 1)
+        self.skipped += [skip for skip in self.planner.skipped if asked_for or not skip.reason.startswith("tp ")]
+        return [Candidate(job, self.fitter.device(job), any(map(is_held, job.gpus))) for job in jobs]
 
     @staticmethod
     def _explain(job: Job, basis: str, reason: str) -> Job:

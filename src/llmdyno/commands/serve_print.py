@@ -20,6 +20,7 @@ from llmdyno.units import parse_size
 from llmdyno.worker import proxy as proxy
 from llmdyno.worker.engines import engine_named
 from llmdyno.worker.engines.base import ServerSpec
+from llmdyno.workloads.endpoint import EndpointPoint
 
 _PROXY, _KEY, _HOME, _MODEL = "/llmdyno/proxy.py", "/run/secrets/api-key", "/cache/home", "/model"
 _ONLY_OURS = ("SP_", "GPU_MEM_UTIL", "MAX_MODEL_LEN")  # they have become flags, so a change here would do nothing
@@ -65,7 +66,7 @@ def _container(facts: Facts, job: Job, name: str, mounts: list[Mount]) -> Contai
     model, revision, model_mounts = _model(job, hub)
     for mount in (*model_mounts, *job.mounts):
         refuse_private(Path(mount.source), {"config": facts.workspace.config})
-    media_urls = job.points[0].to_json()["media_urls"]
+    media_urls = any(isinstance(point, EndpointPoint) and point.media_urls for point in job.points)
     engine = engine_named(job.engine)
     args = engine.behind_proxy(job.args, job.model, _SOCKET, media_urls)
     spec = ServerSpec(model, job.settings, args, port=_ENGINE_PORT, revision=revision)

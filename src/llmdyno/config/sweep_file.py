@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno.config.env import NAME
+from llmdyno.config.flags import AXES, OPTIONS
 from llmdyno.config.models import read_arguments
-from llmdyno.config.sweep_values import AXES, OPTIONS, Parser, from_flag
+from llmdyno.config.sweep_values import Parser, from_flag
 from llmdyno.config.yamlfile import Node
 from llmdyno.errors import InputError, suggest
 
@@ -30,8 +31,16 @@ class Sweep:
 
     def under(self, other: "Sweep", key: str | None = None) -> "Sweep":
         """This sweep, with all that `other` sets on top."""
-        merged = self.axes | other.axes, self.options | other.options, self.env | other.env, self.args + other.args
-        return Sweep(key or self.key, *merged, self.origin, other.where or self.where)
+        replaced = ("isl", "osl") if "seq_len" in other.axes else ()
+        return Sweep(
+            key=key or self.key,
+            axes={name: values for name, values in self.axes.items() if name not in replaced} | other.axes,
+            options=self.options | other.options,
+            env=self.env | other.env,
+            args=self.args + other.args,
+            origin=self.origin,
+            where=other.where or self.where,
+        )
 
 
 @dataclass
@@ -136,4 +145,4 @@ def from_node(node: Node, what: str, parse: Parser) -> Any:
     try:
         return parse(text)
     except InputError as error:
-        raise node.error(f"{what}: {error.message}", error.hint) from None
+        raise node.error(f"{what}: {error.message.removeprefix(': ')}", error.hint) from None

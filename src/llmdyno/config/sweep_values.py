@@ -1,4 +1,4 @@
-"""The values of a sweep, which flags and files spell alike: `1..64`, `1k1k,8k1k`, `ttft:500`."""
+"""The values of the work and set-up flags, which files spell alike: `1..64`, `1k1k,8k1k`, `ttft:500`."""
 
 import json
 import math
@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from llmdyno.errors import InputError, suggest
-from llmdyno.worker.engines import serving_engines
+from llmdyno.units import parse_duration
 from llmdyno.worker.engines.flags import UnsupportedSetting, speculation
-from llmdyno.worker.load.spec import LIMITS
-from llmdyno.worker.load.target import ROUTES
 
 MAX_CONCURRENCY = 65_536
 MAX_TOKENS = 16 * 2**20
 MAX_REQUESTS = 10_000_000
+LIMITS = ("ttft", "tpot", "e2el")
 LIMIT_WORD = re.compile(rf"({'|'.join(LIMITS)})\s*[:=]", re.IGNORECASE)
 _LENGTH = r"(\d{1,9}(?:\.\d+)?)\s*(k?)"
 
+_DATA_TYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 Parser = Callable[[str], Any]
 
 
@@ -151,56 +151,31 @@ def several(parse: Parser, ranges: bool = False) -> Callable[[str], list[Any]]:
     return parse_all
 
 
-_SIZES = several(whole(1, 1024), ranges=True)
-# What a sweep can vary. The names are the engines' neutral settings, and a load's fields.
-SERVER_AXES = {
-    "tp": _SIZES,
-    "pp": _SIZES,
-    "ep": _SIZES,
-    "dp_attention": several(boolean),
-    "max_model_len": several(tokens, ranges=True),
-    "gpu_memory_utilization": several(positive(1)),
-    "attention_backend": several(name),
-    "speculation": several(draft),
-    "dtype": several(name),
-    "kv_cache_dtype": several(name),
-    "max_num_seqs": several(whole(1, MAX_CONCURRENCY), ranges=True),
-    "max_num_batched_tokens": several(tokens, ranges=True),
-    "eager": several(boolean),
-    "prefix_caching": several(boolean),
-}
-LOAD_AXES = {
-    "seq_len": several(lengths),
-    "prefix_len": several(lambda text: 0 if text == "0" else tokens(text)),
-    "rate": several(positive(1e6), ranges=True),
-    "conc": several(whole(1, MAX_CONCURRENCY), ranges=True),
-}
-AXES = (
-    {"model": several(name), "engine": several(choice(serving_engines())), "image": several(name)}
-    | SERVER_AXES
-    | LOAD_AXES
-)
-# What has one value for all of a sweep's points.
-OPTIONS: dict[str, Parser] = {
-    "endpoint": choice(ROUTES),
-    "requests": whole(1, MAX_REQUESTS),
-    "warmup": whole(0, MAX_REQUESTS),
-    "requests_per_stream": whole(1, 10_000),
-    "length_ratio": positive(1),
-    "burstiness": positive(1e6),
-    "prefixes": whole(1, 10_000),
-    "pictures": whole(0, 64),
-    "picture_size": picture_size,
-    "prompts": str,
-    "goodput": limits,
-    "slo": limits,
-    "slo_share": positive(1),
-    "seed": whole(0, 2**32),
-}
+def tokens_or_none(text: str) -> int:
+    return 0 if text == "0" else tokens(text)
+
+
+def share(text: str) -> float:
+    """0.85, or 85%."""
+    return positive(100)(text[:-1]) / 100 if text.endswith("%") else positive(1)(text)
+
+
+def data_type(text: str) -> str:
+    return _DATA_TYPES.get(text.lower()) or name(text)
+
+
+def seconds(text: str) -> float:
+    if not (value := parse_duration(text, "")):
+        raise InputError("it must be longer than 0.", "Write seconds, or a form such as 90s, 30m or 2h.")
+    return value
+
+
+def endpoint(text: str) -> str:
+    return choice(("completions", "chat", "embeddings"))(text)
 
 
 def from_flag(flag: str, parse: Parser, text: object) -> Any:
     try:
         return parse(str(text).strip())
     except InputError as error:
-        raise InputError(f"--{flag.replace('_', '-')}: {error.message}", error.hint) from None
+        raise InputError(f"--{flag.replace('_', '-')}: {error.message.removeprefix(': ')}", error.hint) from None

@@ -23,10 +23,7 @@ from llmdyno.hardware.inventory import Slot, default_entries, distinct_folders, 
 from llmdyno.hub import weights as hub
 from llmdyno.plan import env as variables
 from llmdyno.plan.facts import Facts, WeightsKey
-from llmdyno.plan.job import Skip
 from llmdyno.plan.options import LaunchOptions
-from llmdyno.plan.setup import place, weights_key
-from llmdyno.plan.tuned import tuned_models
 from llmdyno.workloads import TYPES
 
 HUB_LOOKUPS = 8
@@ -56,6 +53,8 @@ def select_slots(slots: list[Slot], names: tuple[str, ...], machines: Machines) 
         found = found or [slot for slot in slots if slot.matches(name)]
         if not found and "," in name:
             found = select_slots(slots, tuple(filter(None, map(str.strip, name.split(",")))), machines)
+        if not found and name.casefold() == "all":
+            found = slots
         if not found and name.casefold() == "cpu":
             [cpu] = take_inventory([GpuEntry("cpu", "cpu")], machines.__getitem__)
             found = [replace(cpu, index=len(slots))]
@@ -104,33 +103,34 @@ def gather_facts(names: list[str], options: LaunchOptions, gpus: list[GpuEntry] 
         require_linux()
     workspace, machines = Workspace.find(), Machines()
     listed = load_models(workspace.yaml_file("models"), TYPES)
-    models = tuned_models(choose_models(listed, names or ([options.tuned.model] if options.tuned else [])), options)
+    names = [*names, *options.models] or ([options.tuned.model] if options.tuned else [])
+    models = choose_models(listed, names)
     known = {(model.name, model.ordinal): model for model in (*listed, *models)}
-    runtime = options.runtime or workspace.settings.runtime
+    runtime = options.setup.runtime or workspace.settings.runtime
     if gpus is None and runtime and RUNTIMES[runtime].brings_gpus:
         request = SlotRequest(
             workspace=workspace,
             models=[name for name, _ in known],
-            gpus=options.gpus,
+            gpus=options.setup.gpus,
             options=options.runtime_options,
-            image=options.image,
-            python=options.python,
+            image=options.setup.image,
+            python=options.setup.python,
             require_idle=options.limits.require_idle,
         )
         slots, warnings = runtime_class(runtime).slots(request)
     elif gpus is None:
-        slots, warnings = configured_slots(workspace, machines, [name for name, _ in known], options.gpus)
+        slots, warnings = configured_slots(workspace, machines, [name for name, _ in known], options.setup.gpus)
     else:
         slots, warnings = take_inventory(gpus, machines.__getitem__), []
-    selected = select_slots(slots, options.gpus, machines)
+    selected = select_slots(slots, options.setup.gpus, machines)
     if not selected:
         hint = "'llmdyno doctor' checks the driver, and '--gpu cpu' runs on the CPU."
         raise HostError("There is no GPU to run on: none was found, or gpus.yaml lists none.", hint)
     marks = [short_hash(name, 6) + (f"-{ordinal + 1}" if ordinal else "") for name, ordinal in known]
     vault, tokens, hub_token = load_vault(workspace)
-    for name, value in options.env.items():
+    for name, value in options.setup.env.items():
         vault.keep(f"{value.origin}:{name}", name, value.text or "")
-    own = [env["HF_TOKEN"].text for env in (options.env, *(model.env for model in models)) if "HF_TOKEN" in env]
+    own = [env["HF_TOKEN"].text for env in (options.setup.env, *(model.env for model in models)) if "HF_TOKEN" in env]
     return Facts(
         workspace=workspace,
         machines=machines,
@@ -143,7 +143,9 @@ def gather_facts(names: list[str], options: LaunchOptions, gpus: list[GpuEntry] 
         hub_token=next(filter(None, own), hub_token),
         vault=vault,
         in_engine_container=in_engine_container(),
-        warnings=warnings + _unknown_cards(models, slots) + [notice("wrong-gpu", s.doubt) for s in selected if s.doubt],
+        warnings=[*options.warnings, *warnings]
+        + _unknown_cards(models, slots)
+        + [notice("wrong-gpu", s.doubt) for s in selected if s.doubt],
     )
 
 
@@ -166,10 +168,9 @@ def model_folder(workspace: Workspace, name: str) -> Path | None:
     return next(found, None)
 
 
-def look_up_weights(facts: Facts, models: list[ModelEntry], options: LaunchOptions) -> None:
-    """Find each model that has a GPU to run on, and pin its revision. Nothing large is downloaded."""
-    placed = [model for model in models if not all(isinstance(p, Skip) for p in place(model, facts.slots, 1))]
-    keys = [key for key in dict.fromkeys(weights_key(model, options) for model in placed) if key not in facts.weights]
+def look_up_weights(facts: Facts, wanted: list[WeightsKey]) -> None:
+    """Find each model, and pin its revision. Nothing large is downloaded."""
+    keys = [key for key in dict.fromkeys(wanted) if key not in facts.weights]
 
     def look_up(key: WeightsKey) -> hub.Weights:
         name, revision, random = key

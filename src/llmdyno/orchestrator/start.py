@@ -15,7 +15,6 @@ from llmdyno.execute.runtimes import Runtimes, plan_folders
 from llmdyno.files import free_bytes
 from llmdyno.orchestrator import kept_secrets
 from llmdyno.orchestrator.card_limits import with_roofs
-from llmdyno.orchestrator.fit_jobs import fit_jobs
 from llmdyno.orchestrator.session import ORCHESTRATOR_LOG, Session
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Plan, Skip
@@ -34,14 +33,13 @@ _ENTRY = "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; 
 def make_plan(
     command: str, facts: Facts, jobs: list[Job], skipped: list[Skip], options: LaunchOptions, **state: Any
 ) -> Plan:
-    """`command` is the module of this package whose `drive(session)` runs the batch, and `state` is its own JSON."""
-    jobs, unfit = fit_jobs(facts, jobs, options)
+    """`command` is the entry of drivers.py that runs the batch, and `state` is its own JSON."""
     redactor = facts.vault.redactor()
     return Plan(
         command=command,
         command_line=shlex.join(["llmdyno", *map(redactor.text, sys.argv[1:])]),
         jobs=with_roofs(jobs, facts.workspace.cache),
-        skipped=[*skipped, *unfit],
+        skipped=list(dict.fromkeys(skipped)),
         warnings=redactor.within(facts.warnings),
         limits=options.limits,
         label=options.label and redactor.text(options.label),

@@ -1,17 +1,14 @@
-"""Layers a job's variables, and sets its secrets apart."""
+"""The variables that the host forwards to a job, and setting its secrets apart."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from llmdyno.config.env import Env, Value
-from llmdyno.errors import InputError
 from llmdyno.worker.redaction import Redactor
 from llmdyno.worker.secret_shapes import MASK, holds_a_secret, is_secret, secrets_in
 
 DEFAULT, FORWARDED, TOKENS = "default", "forwarded from the host", "tokens.yaml"
-DEFAULTS = {"GPU_MEM_UTIL": "0.85", "SP_TEMPERATURE": "0.5", "SP_MAX_TOKENS": "1024"}
-AMD_DEFAULTS = {"TORCH_BLAS_PREFER_HIPBLASLT": "1"}
 VISIBILITY = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 # The host's value of these would hide the job's one GPU, or name a path that it cannot see.
 NEVER_FORWARDED = (*VISIBILITY, "HOME", "DEVICE_NAME", "HF_HOME", "HF_HUB_CACHE", "VLLM_CACHE_ROOT", "TRITON_CACHE_DIR")
@@ -56,16 +53,6 @@ def forwarded(names: Iterable[str], host: Mapping[str, str]) -> Env:
     return {name: Value(host[name], FORWARDED) for name in names if host.get(name) and name not in NEVER_FORWARDED}
 
 
-def defaults(vendor: str) -> Env:
-    return {name: Value(text, DEFAULT) for name, text in (DEFAULTS | (AMD_DEFAULTS if vendor == "amd" else {})).items()}
-
-
-def layer(*layers: Env) -> Env:
-    """Lowest first."""
-    merged = {name: value for env in layers for name, value in env.items()}
-    return {name: value for name, value in merged.items() if value.text is not None}
-
-
 def set_secrets_apart(env: Env, tokens: Env, vault: Vault) -> tuple[dict[str, str], dict[str, str]]:
     """The variables with secrets masked, and each secret's key in the vault, which says where to find it again."""
     shown, secrets = {}, {}
@@ -82,28 +69,3 @@ def set_secrets_apart(env: Env, tokens: Env, vault: Vault) -> tuple[dict[str, st
             text = MASK if is_token or is_secret(name, text) else vault.redactor().text(text)
         shown[name] = text
     return shown, secrets
-
-
-def number(env: Env, name: str, low: float, high: float = float("inf"), whole: bool = False) -> float | None:
-    if name not in env:
-        return None
-    text, origin = env[name]
-    try:
-        value = float(text or "")
-        if low <= value <= high and (not whole or value == int(value)):
-            return int(value) if whole else value
-    except (ValueError, OverflowError):
-        pass
-    wanted = f"a {'whole ' if whole else ''}number " + (
-        f"from {low} to {high}" if high < 1e18 else f"of at least {low}"
-    )
-    raise InputError(f"{origin}: {name} must be {wanted}, but is '{text}'.", "Correct it, or remove it.")
-
-
-def switch(env: Env, name: str, default: bool) -> bool:
-    if name not in env:
-        return default
-    text, origin = env[name]
-    if (word := (text or "").lower()) not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise InputError(f"{origin}: {name} must be true or false, but is '{text}'.", "Correct it, or remove it.")
-    return word in ("1", "true", "yes", "on")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from llmdyno.config.env import Env
 from llmdyno.config.models import ModelEntry
@@ -12,8 +13,11 @@ from llmdyno.hardware.inventory import Slot
 from llmdyno.hub.weights import Weights
 from llmdyno.plan.env import Vault
 
-# A model's name, its revision, and whether its weights are random, so that its config is enough.
-WeightsKey = tuple[str, str | None, bool]
+
+class WeightsKey(NamedTuple):
+    name: str
+    revision: str | None
+    random: bool  # so that the model's config is enough
 
 
 @dataclass

@@ -88,10 +88,11 @@ class Job(Annotations, frozen=True, kw_only=True, gc=True):  # type: ignore[misc
         return list(dict.fromkeys(node for gpu in self.gpus for node in gpu.nodes))
 
 
-class Skip(msgspec.Struct, frozen=True):
-    gpu: str
+class Skip(msgspec.Struct, frozen=True, omit_defaults=True):
+    gpu: str  # empty where no card could run it
     model: str
     reason: str
+    key: str | None = None  # of a sweep's entry
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -111,3 +112,6 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     label: str | None = None
     folders: dict[str, str] = {}  # workspace, cache and hub, as they were
     state: dict[str, Any] = {}  # the command's own, for `resume`
+
+    def why_skipped(self) -> str:
+        return " ".join(f"{skip.model} on {skip.gpu}: {skip.reason}." for skip in self.skipped[:3])

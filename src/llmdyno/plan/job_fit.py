@@ -38,14 +38,15 @@ def setup_of(job: Job, device: Device) -> Setup:
     values = effective_settings(job)
     if name := next((name for name in _UNMODELLED if values.get(name, "1") not in ("0", "1")), None):
         raise InputError(f"the estimate does not cover the setting {name}")
-    plain = job.engine == "transformers"
+    engine, on_cpu = engine_named(job.engine), job.gpu.vendor == "cpu"
+    plain = not engine.has_memory_model
     cache = parse_count(values.get("kv_cache_memory_bytes"), "--kv-cache-memory-bytes")
-    space = job.env.get("VLLM_CPU_KVCACHE_SPACE", "") if job.gpu.vendor == "cpu" else ""
-    offline_batch = (16384 if device.memory_bytes >= 70 * GIB else 8192) if job.task == "offline" else None
+    space = job.env.get(engine.cpu_cache_variable or "", "") if on_cpu else ""
+    offline_batch = (16384 if device.memory_bytes >= 70 * GIB else 8192) if not job.workload.needs_server else None
     return Setup(
         tp=parse_count(values.get("tp"), "tp") or 1,
         context=None if plain else parse_count(values.get("max_model_len"), "--max-model-len"),
-        dtype=parse_dtype(values.get("dtype"), "--dtype") or ("fp32" if plain and job.gpu.vendor == "cpu" else None),
+        dtype=parse_dtype(values.get("dtype"), "--dtype") or (engine.cpu_dtype if on_cpu else None),
         kv_dtype=parse_dtype(values.get("kv_cache_dtype"), "--kv-cache-dtype"),
         utilisation=1.0 if plain else parse_share(values.get("gpu_memory_utilization", "0.9"), "GPU_MEM_UTIL"),
         kv_memory_bytes=cache or (int(space) * GIB if space.isdigit() else None),
@@ -81,7 +82,7 @@ def fit_job(job: Job, model: Model, device: Device) -> tuple[Job, str | None]:
 
 def _chosen_context(job: Job, model: Model, setup: Setup, result: Estimate) -> int | None:
     limit = model.context_limit
-    if "max_model_len" in effective_settings(job) or job.engine == "transformers":
+    if "max_model_len" in effective_settings(job) or not engine_named(job.engine).has_memory_model:
         return None
     if not (limit and result.kv_cache_bytes and result.max_model_len):
         return None

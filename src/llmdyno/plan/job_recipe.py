@@ -12,9 +12,9 @@ from llmdyno.plan.env import DEFAULT, FORWARDED
 from llmdyno.plan.job import Job
 from llmdyno.plan.recipe_safety import SERVER_FLAGS, long_name
 from llmdyno.plan.recipes import Dropped, RecipeChoices, Resolved
+from llmdyno.plan.setup import SETTING_VARIABLES
 from llmdyno.worker.engines import engine_named
 
-_VARIABLES = {"gpu_memory_utilization": "GPU_MEM_UTIL", "max_model_len": "MAX_MODEL_LEN"}
 _PARSERS = {"gpu_memory_utilization": parse_share, "max_model_len": parse_count}
 _BESIDE_A_PROFILE = {"--reasoning-parser", "--max-model-len"}
 _TUNED = "the tuned profile decides the set-up"
@@ -24,7 +24,7 @@ def with_setting(job: Job, name: str, value: object, origin: str) -> Job:
     """A neutral setting, and the variable that stands for it."""
     origins = job.settings_origin | {name: origin}
     job = replace(job, settings=job.settings | {name: value}, settings_origin=origins)
-    return with_variables(job, {_VARIABLES[name]: (str(value), origin)}) if name in _VARIABLES else job
+    return with_variables(job, {SETTING_VARIABLES[name]: (str(value), origin)}) if name in SETTING_VARIABLES else job
 
 
 def with_variables(job: Job, values: Mapping[str, tuple[str, str]]) -> Job:

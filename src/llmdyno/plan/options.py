@@ -3,31 +3,24 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from llmdyno.config.env import Env
 from llmdyno.config.profiles import TunedProfile
-from llmdyno.plan.job import Limits, Mount
+from llmdyno.errors import Notice
+from llmdyno.plan.job import Limits
+from llmdyno.plan.setup import Setup, merge
 
 PROFILES = ("none", "trace", "full", "rocprof")
 
 
 @dataclass(frozen=True)
 class LaunchOptions:
-    gpus: tuple[str, ...] = ()
-    runtime: str | None = None
+    setup: Setup = field(default_factory=Setup)  # what the flags say of every job's
+    models: tuple[str, ...] = ()  # named by --model
     runtime_options: dict[str, Any] = field(default_factory=dict)
-    python: str | None = None
-    engine: str | None = None
-    image: str | None = None
-    env: Env = field(default_factory=dict)
-    args: tuple[str, ...] = ()
-    mounts: tuple[Mount, ...] = ()
     label: str | None = None
     timeout_s: float | None = None
     stall_s: float | None = None
     repeat: int = 1
     profile: str | None = None  # None leaves it to the command
-    revision: str | None = None
-    random_weights: bool = False
     seed: int = 0
     hf_cache_dir: str | None = None
     limits: Limits = field(default_factory=Limits)
@@ -38,6 +31,10 @@ class LaunchOptions:
     detach: bool = False
     ci_files: dict[str, str | None] = field(default_factory=dict)
     yes: bool = False
+    warnings: tuple[Notice, ...] = ()  # about the flags themselves
+
+    def with_setup(self, part: Setup) -> "LaunchOptions":
+        return replace(self, setup=merge(self.setup, part))
 
     def with_profile(self, default: str) -> "LaunchOptions":
         return replace(self, profile=self.profile or default)

@@ -1,35 +1,30 @@
 """Which of the set-ups that can serve a model is best: by stored measurements, else by rules."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import median
-from typing import Any, NamedTuple
 
+from llmdyno.config.env import Value
 from llmdyno.fit.estimate import Device
 from llmdyno.fit.model import Model
 from llmdyno.plan.job import Job
-from llmdyno.worker.engines import serving_engines
+from llmdyno.plan.setup import Setup
+from llmdyno.results.result import Result
+from llmdyno.worker.engines import ENGINES, serving_engines
+from llmdyno.workloads import work_key
+from llmdyno.workloads.base import Point
+from llmdyno.workloads.serving import ServingPoint
 
 USEFUL_CONTEXT = 8192
-_LOAD_KEYS = ("workload", "isl", "osl", "conc", "rate", "dataset", "prefix_len", "prompts_digest")
-_KERNEL_SWITCHES = ("VLLM_ROCM_USE_AITER", "SGLANG_USE_AITER")  # a backend's figure holds only with them
-
-
-class Shape(NamedTuple):
-    """What `serve` chooses."""
-
-    card: str
-    tp: int
-    engine: str
-    backend: str | None = None
-    env: tuple[tuple[str, str], ...] = ()
+MEASURED = "as measured"
+_KERNEL_SWITCH = "_USE_AITER"  # ends the variables with which alone a back end's figure holds
 
 
 @dataclass(frozen=True)
 class Measured:
-    shape: Shape
+    card: str  # its product name
+    setup: Setup  # the engine, tp, attention back end and kernel switches
     reason: str
 
 
@@ -40,32 +35,60 @@ class Candidate:
     busy: bool  # another launch holds one of its cards
 
 
-def measured_shapes(results: Iterable[Mapping[str, Any]]) -> list[Measured]:
+def measured_setups(results: Iterable[Result]) -> list[Measured]:
     """Fastest first, at the one load under which the most set-ups were measured: other loads do not compare."""
-    loads: dict[tuple[Any, ...], dict[Shape, list[float]]] = defaultdict(lambda: defaultdict(list))
+    by_load: dict[str, list[Result]] = defaultdict(list)
     for result in results:
-        point, speed = result.get("point") or {}, result["metrics"].get("output_throughput")
-        smoke = any(warning.get("code") == "smoke" for warning in result["warnings"])
-        if result["status"] == "ok" and speed and not smoke and (shape := _shape(result)):
-            loads[tuple(point.get(key) for key in _LOAD_KEYS)][shape].append(speed)
-    if not loads:
+        could_serve = result.engine in serving_engines() and result.hardware.gpus
+        if could_serve and result.is_ok and result.figure("output_throughput") and not result.has_warning("smoke"):
+            by_load[work_key(result.point)].append(result)
+    if not by_load:
         return []
-    load, speeds = max(loads.items(), key=lambda item: (len(item[1]), item[0][0] == "serving", item[0][3] or 0))
-    at = f"{load[3]} streams of {load[1]}/{load[2]} tokens" if load[0] == "serving" else f"the {load[0]} workload"
-    among = f"the fastest that can run now, of {len(speeds)} set-ups" if len(speeds) > 1 else "the only set-up measured"
-    ranked = sorted(speeds, key=lambda shape: -median(speeds[shape]))
-    return [Measured(shape, f"{among}: {median(speeds[shape]):,.0f} tokens/s at {at}") for shape in ranked]
+    rivals = max(by_load.values(), key=_how_telling)
+    groups = sorted(_by_setup(rivals), key=_speed, reverse=True)
+    among = f"the fastest that can run now, of {len(groups)} set-ups" if len(groups) > 1 else "the only set-up measured"
+    load = _load_text(rivals[0].point)
+    return [
+        Measured(_card(runs[0]), _setup(runs[0]), f"{among}: {_speed(runs):,.0f} tokens/s at {load}") for runs in groups
+    ]
 
 
-def _shape(result: Mapping[str, Any]) -> Shape | None:
-    setup, gpus = result.get("setup") or {}, (result.get("hardware") or {}).get("gpus")
-    if result.get("engine") not in serving_engines() or not gpus:
-        return None
-    words = " ".join(setup.get("args") or ()).replace("=", " ").split()
-    backend = dict(pairwise(words)).get("--attention-backend")
-    backend = backend or (setup.get("settings") or {}).get("attention_backend")
-    env = tuple((name, value) for name, value in (setup.get("env") or {}).items() if name in _KERNEL_SWITCHES)
-    return Shape(gpus[0].get("product") or gpus[0].get("name"), len(gpus), result["engine"], backend, env)
+def _how_telling(results: list[Result]) -> tuple[int, bool, int]:
+    """The most set-ups win, then a server's load over offline work, then the most streams."""
+    point = results[0].point
+    if isinstance(point, ServingPoint):
+        return len(_by_setup(results)), True, point.conc or 0
+    return len(_by_setup(results)), False, 0
+
+
+def _by_setup(results: list[Result]) -> list[list[Result]]:
+    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        groups[_card(result), _setup(result).identity].append(result)
+    return list(groups.values())
+
+
+def _speed(results: list[Result]) -> float:
+    return median(result.figure("output_throughput") or 0 for result in results)
+
+
+def _load_text(point: Point) -> str:
+    if isinstance(point, ServingPoint):
+        return f"{point.conc} streams of {point.isl}/{point.osl} tokens"
+    return f"the {point.workload} workload"
+
+
+def _card(result: Result) -> str:
+    return result.card.product or result.card.name or result.gpu
+
+
+def _setup(result: Result) -> Setup:
+    used = result.setup.settings | ENGINES[result.engine or ""].settings_in(result.setup.args)
+    settings: dict[str, object] = {"tp": result.gpu_count}
+    if used.get("attention_backend"):
+        settings["attention_backend"] = used["attention_backend"]
+    env = {name: Value(text, MEASURED) for name, text in result.setup.env.items() if name.endswith(_KERNEL_SWITCH)}
+    return Setup.of(MEASURED, settings, firm=False, engine=result.engine, env=env)
 
 
 def best_by_rules(candidates: Sequence[Candidate]) -> Candidate:
@@ -73,12 +96,12 @@ def best_by_rules(candidates: Sequence[Candidate]) -> Candidate:
 
     def rank(candidate: Candidate) -> tuple[object, ...]:
         figures, card = candidate.job.estimate or {}, candidate.device.card
-        wanted = min(USEFUL_CONTEXT, figures.get("model_context_limit") or 0)
-        roomy = bool(figures.get("fits")) and (figures["max_model_len"] or 0) >= wanted
+        fits = bool(figures.get("fits"))
+        wanted_context = min(USEFUL_CONTEXT, figures.get("model_context_limit") or 0)
+        roomy = fits and (figures["max_model_len"] or 0) >= wanted_context
         # Where the model's size is not known, the largest memory is the safest.
-        speed = (card and card.bandwidth) or 0 if figures.get("fits") else 0
-        order = (not figures.get("fits"), not roomy, len(candidate.job.gpus), -speed, -candidate.device.memory_bytes)
-        return candidate.busy, *order
+        bandwidth = card.bandwidth if fits and card and card.bandwidth else 0
+        return candidate.busy, not fits, not roomy, len(candidate.job.gpus), -bandwidth, -candidate.device.memory_bytes
 
     return min(candidates, key=rank)
 

@@ -12,62 +12,59 @@ from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Notice, notice
 from llmdyno.hardware.inventory import Slot
 from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.setup import Setup, merge
 from llmdyno.worker.engines import engine_named
 from llmdyno.worker.engines.flags import UnsupportedSetting
+
+ORIGIN = "the tuned profile"
 
 
 def with_tuned(options: LaunchOptions, name: str | None) -> LaunchOptions:
     if name is None:
         return options
-    profile = find_profile(name, Workspace.find().batches)
-    if options.engine not in (None, profile.engine):
-        raise InputError(f"--tuned: the profile is for {profile.engine}, not {options.engine}.", "Leave out --engine.")
-    needs_image = options.runtime and RUNTIMES[options.runtime].always_uses_image
-    own_place = not (needs_image or options.image or options.python)
-    return replace(
-        options,
-        tuned=profile,
+    profile, flags = find_profile(name, Workspace.find().batches), options.setup
+    if flags.engine not in (None, profile.engine):
+        raise InputError(f"--tuned: the profile is for {profile.engine}, not {flags.engine}.", "Leave out --engine.")
+    needs_image = flags.runtime and RUNTIMES[flags.runtime].always_uses_image
+    in_its_own_place = not (needs_image or flags.image or flags.python)
+    tuned = Setup.of(
+        ORIGIN,
         engine=profile.engine,
-        gpus=options.gpus or ((profile.gpu,) if profile.gpu else ()),
-        image=options.image or profile.image,
-        python=profile.python if own_place else options.python,
-        runtime=options.runtime or (profile.runtime if own_place else None),
-        env=profile.env | options.env,
+        gpus=(profile.gpu,) if profile.gpu else (),
+        image=profile.image,
+        python=profile.python if in_its_own_place else None,
+        runtime=profile.runtime if in_its_own_place else None,
+        env=profile.env,
     )
+    return replace(options, tuned=profile, setup=merge(tuned, flags))
 
 
-def tuned_models(models: list[ModelEntry], options: LaunchOptions) -> list[ModelEntry]:
+def with_profile(
+    model: ModelEntry, options: LaunchOptions, work_settings: Mapping[str, Any] | None = None
+) -> ModelEntry:
+    """A profile holds all of the engine's flags, so they stand in for those of models.yaml.
+
+    They must not undo the command's own flags, or the settings that its work needs.
+    """
     if not (profile := options.tuned):
-        return models
-    return [
-        replace(
-            model,
-            args=engine_named(profile.engine).without(profile.args, options.args),
-            tp=profile.tp,
-            revision=profile.revision if model.name == profile.model else model.revision,
-        )
-        for model in models
-    ]
+        return model
+    engine = engine_named(profile.engine)
+    args = engine.without(profile.args, options.setup.arguments(engine))
+    with suppress(UnsupportedSetting):  # which the planner reports itself
+        args = engine.without(args, engine.flags_for(work_settings or {}))
+    revision = profile.revision if model.name == profile.model else model.revision
+    return replace(model, args=args, tp=profile.tp, revision=revision)
 
 
-def below_settings(model: ModelEntry, options: LaunchOptions, settings: Mapping[str, Any] | None) -> ModelEntry:
-    """What a command sets itself, such as a sweep's axis, must not be undone by the profile's flags."""
-    if (profile := options.tuned) and settings:
-        with suppress(UnsupportedSetting):  # which the command reports itself
-            engine = engine_named(profile.engine)
-            return replace(model, args=engine.without(model.args, engine.flags_for(settings)))
-    return model
-
-
-def tuned_warnings(model: ModelEntry, slots: list[Slot], options: LaunchOptions) -> Iterator[Notice]:
+def tuned_warnings(model: ModelEntry, slots: list[Slot], image: str | None, options: LaunchOptions) -> Iterator[Notice]:
     if not (profile := options.tuned):
         return
     pairs = {
         "model": (profile.model, model.name),
         "architecture": (profile.arch, slots[0].gpu.arch),
-        "image": (profile.image, options.image),
+        "image": (profile.image, image),
     }
-    if profile.mounts and not options.mounts:
+    if profile.mounts and not options.setup.mounts:
         yield notice("tuned-elsewhere", f"The profile was tuned with --mount {profile.mounts}. Give that again.")
     for what, (tuned, here) in pairs.items():
         if tuned and tuned != here:

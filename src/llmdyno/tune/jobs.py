@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from llmdyno.plan.job import Job
-from llmdyno.plan.sweep_loads import serving_point
 from llmdyno.results.result import TuneStep
 from llmdyno.tune.order import Order
 from llmdyno.tune.space import Knob, Setup, apply
@@ -37,33 +36,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return apply(self.lanes[lane], self.knobs, setup, folder)
 
 
-def workload_point(order: Order, engine: str, dataset: dict[str, Any]) -> dict[str, Any]:
-    """A server gets streams of requests. The transformers engine gets as many prompts, as one batch."""
-    shape = {"isl": order.isl, "osl": order.osl, "conc": order.conc}
-    if engine != "transformers":
-        options = {"requests_per_stream": order.requests_per_stream} | (
-            {"goodput": order.limits} if order.limits else {}
-        )
-        return serving_point(options | dataset, shape)
-    return {
-        "id": "text",
-        "workload": "text",
-        "duration_s": None,
-        "iterations": order.requests_per_stream,
-        "batch_size": order.conc,
-        "prompts_digest": f"random-{order.isl}",
-        "sampling": {"temperature": 0.0, "max_tokens": order.osl, "ignore_eos": True},
-        "chat_template": False,
-        "prompts": [[{"random": order.isl, "seed": seed}] for seed in range(order.conc)],
-    }
-
-
 def with_point(job: Job, **fields: Any) -> Job:
     return replace(job, points=(replace(job.points[0], **fields),))
 
 
 def trial(job: Job, order: Order, floor: float | None, evaluate: bool) -> Job:
-    if floor and order.goal in GLANCED_GOALS:
+    has_waves = not getattr(job.points[0], "rate", None)  # arrivals at a rate come in none
+    if floor and order.goal in GLANCED_GOALS and has_waves:
         weak = {"metric": order.metric, "figure": order.score(floor), "higher_is_better": order.higher_is_better}
         job = with_point(job, weak=weak)
     if order.eval_command and evaluate:
@@ -80,9 +59,9 @@ def shortened(job: Job) -> Job:
     """One wave of a few tokens, which meets the same shapes."""
     point = job.points[0]
     if isinstance(point, OfflinePoint):
-        return with_point(job, iterations=1, sampling=point.sampling | {"max_tokens": 4})
+        return with_point(job, iterations=1, duration_s=None, sampling=point.sampling | {"max_tokens": 4})
     assert isinstance(point, ServingPoint)
-    return with_point(job, requests=point.conc, warmup=0, osl=4)
+    return with_point(job, requests=point.conc or 1, duration=None, warmup=0, osl=4)
 
 
 def side_job(job: Job, task: str, points: list[dict[str, Any]], inputs: dict[str, str] | None = None) -> Job:

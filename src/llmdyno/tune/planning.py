@@ -3,29 +3,31 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from llmdyno.config.inferencex import CONTEXT_MARGIN
 from llmdyno.config.workspace import Workspace
 from llmdyno.config.yamlfile import find_yaml
 from llmdyno.errors import EXIT_INTERRUPTED, EXIT_OK, HostError, InputError, notice
-from llmdyno.files import short_hash, write_atomically, write_json
+from llmdyno.files import short_hash, write_atomically
 from llmdyno.hardware.targets import target_of
-from llmdyno.orchestrator.facts import gather_facts, look_up_weights
-from llmdyno.orchestrator.fit_jobs import Fitter
+from llmdyno.orchestrator.facts import gather_facts
+from llmdyno.orchestrator.planner import Planner
 from llmdyno.orchestrator.start import confirm, make_plan, start
+from llmdyno.plan.build import TOO_LONG, engine_of
 from llmdyno.plan.facts import Facts
-from llmdyno.plan.job import Job, Plan, Skip
+from llmdyno.plan.job import Job, Plan
 from llmdyno.plan.job_recipe import with_variables
+from llmdyno.plan.layers import whole_setup
 from llmdyno.plan.options import LaunchOptions
-from llmdyno.plan.setup import make_job, place
-from llmdyno.plan.sweep_jobs import POOL_TEAMS
+from llmdyno.plan.placement import POOL_GROUPS
+from llmdyno.plan.request import Request
+from llmdyno.plan.setup import SETTING_VARIABLES, Arguments, Setup
+from llmdyno.plan.tuned import with_profile
 from llmdyno.report.console import json_wanted, print_json, warn
 from llmdyno.report.plan_view import dry_run_json
 from llmdyno.tune.bench import request_job
-from llmdyno.tune.jobs import Manifest, tagged, workload_point
+from llmdyno.tune.jobs import Manifest, tagged, with_point
 from llmdyno.tune.kernels.tasks import check_job, open_task
 from llmdyno.tune.measurements import baseline_requests
 from llmdyno.tune.order import Order
@@ -34,29 +36,34 @@ from llmdyno.tune.search.earlier import known_setups
 from llmdyno.tune.space import ORIGIN, SHIPPED, Situation, knobs_for
 from llmdyno.tune.space_file import load_space
 from llmdyno.units import format_duration
-from llmdyno.worker.engines import engine_named
+from llmdyno.worker.engines import ENGINES, engine_named
+from llmdyno.worker.engines.base import Engine
 from llmdyno.worker.engines.flags import UnsupportedSetting
 from llmdyno.worker.redaction import spells_a_secret
-from llmdyno.workloads.datasets import load_dataset
+from llmdyno.workloads.offline import Embedding, Text
+from llmdyno.workloads.options import WorkOptions
 
 SHORT_BUDGET_S = 600
+USUAL_LOAD = Order()
 LEAST_CONTEXT = 512  # the texts that score quality must fit too
 
 
-def tune(name: str | None, order: Order, options: LaunchOptions) -> int:
+def tune(name: str | None, order: Order, work: WorkOptions, options: LaunchOptions) -> int:
     if options.repeat != 1 or options.profile:
         raise InputError("tune chooses its own --repeat and --profile.", "Leave them out.")
-    facts = gather_facts([name] if name else [], options)
+    facts = gather_facts([name] if name else [], replace(options, models=()))
     for command in filter(None, (order.eval_command, order.kernel_command)):
         _refuse_secrets(facts, "A command", command)
     if order.budget_s < SHORT_BUDGET_S:
         message = f"A budget of {format_duration(order.budget_s)} is too short for most engines: allow 20 launches."
         facts.warnings.append(notice("short-budget", message))
-    jobs, skipped = _baselines(facts, order, options)
-    plan = make_plan("tune", facts, jobs, skipped, options)
+    order, work = _with_load(order, work, options.setup)
+    planner = Planner(facts, options, least_context=LEAST_CONTEXT)
+    jobs = _baselines(planner, order, work)
+    plan = make_plan("tune", facts, jobs, planner.skipped, options)
     if not plan.jobs:
         raise HostError("No card can run it: " + "; ".join(f"{skip.gpu}: {skip.reason}" for skip in plan.skipped) + ".")
-    manifest = _manifest(facts, _lanes(plan, options), order, options)
+    manifest = _manifest(planner, _lanes(plan, options), order)
     first = [
         tagged(request_job(manifest, request, Path()), 0, request.role, str(request.setup), order.budget_s)
         for request in baseline_requests(range(len(manifest.lanes)))
@@ -86,74 +93,100 @@ def _guarded(job: Job) -> Job:
     """With the variables that avert a crash on this card, which a knob such as AITER would run into."""
     target = target_of(job.gpu.arch)
     guards = {name: fact.value or "" for name, fact in target.variables.items() if name in target.avoid}
-    return with_variables(job, {name: (text, ORIGIN) for name, text in guards.items() if job.engine == "vllm"})
+    return with_variables(
+        job, {name: (text, ORIGIN) for name, text in guards.items() if engine_named(job.engine).follows_card_table}
+    )
 
 
-def _baselines(facts: Facts, order: Order, options: LaunchOptions) -> tuple[list[Job], list[Skip]]:
-    model = replace(facts.models[0], tp=order.tp or facts.models[0].tp)
-    engine = options.engine or model.engine or facts.workspace.settings.engine or "vllm"
-    _refuse_conflicts(order, engine, model.tp, model.type)
-    # As arguments, so that the profile holds them.
-    own = _precision_flags(order, engine)
-    model = replace(model, args=(*engine_named(engine).without(model.args, own), *own))
-    look_up_weights(facts, [model], options)
-    dataset, inputs, own_settings = _dataset(facts.workspace, order)
-    task = "offline" if engine == "transformers" else "serving"
-    planned: list[Job | Skip] = []
-    for slots in place(model, facts.slots, model.tp):
-        job = slots if isinstance(slots, Skip) else make_job(facts, model, slots, options, task, own_settings)
-        if isinstance(job, Job):
-            settings = job.settings
-            if not order.prompts:
-                needed = max(order.isl + order.osl + CONTEXT_MARGIN, LEAST_CONTEXT, settings.get("max_model_len", 0))
-                known = Fitter(replace(facts, warnings=[]), options).model(job.weights)
-                context = min(needed, (known and known.context_limit) or needed)
-                if order.isl + order.osl > context:
-                    raise InputError(f"--isl and --osl pass the model's context of {context:,}.", "Shorten them.")
-                settings = settings | {"max_model_len": context}
-            point = workload_point(order, engine, dataset)
-            job = msgspec.structs.replace(job, points=(point,), inputs=inputs, settings=settings)
-            job = _guarded(job)
-        planned.append(job)
-    return [job for job in planned if isinstance(job, Job)], [skip for skip in planned if isinstance(skip, Skip)]
+def _with_load(order: Order, work: WorkOptions, setup: Setup) -> tuple[Order, WorkOptions]:
+    """The work with tune's own defaults, and the order with that load in it."""
+    is_counted_otherwise = work.requests or work.duration or work.rate
+    work = replace(
+        work,
+        conc=work.conc or work.batch_size or (None if work.rate else USUAL_LOAD.conc),
+        isl=work.isl or (None if work.prompts else USUAL_LOAD.isl),
+        osl=work.osl or USUAL_LOAD.osl,
+        requests_per_stream=work.requests_per_stream
+        or (None if is_counted_otherwise else USUAL_LOAD.requests_per_stream),
+    )
+    settings = {name: setting.value for name, setting in setup.settings.items()}
+    order = msgspec.structs.replace(
+        order,
+        conc=work.conc or USUAL_LOAD.conc,
+        isl=work.isl or USUAL_LOAD.isl,
+        osl=work.osl or USUAL_LOAD.osl,
+        requests_per_stream=work.iterations or work.requests_per_stream or USUAL_LOAD.requests_per_stream,
+        prompts=work.prompts,
+        limits=work.goodput or {},
+        limits_share=work.slo_share or USUAL_LOAD.limits_share,
+        tp=settings.get("tp"),
+        ep=settings.get("ep"),
+        precision=order.precision or settings.get("dtype"),
+    )
+    return order, replace(work, slo_share=None)
 
 
-def _refuse_conflicts(order: Order, engine: str, tp: int, kind: str | None) -> None:
-    plain = engine == "transformers"
-    conflicts = {
-        "tune times generated tokens, and an embedding model writes none.": kind == "embedding",
-        "The transformers engine runs on one GPU, so it has no --tp or --ep.": plain and max(tp, order.ep or 1) > 1,
-        "--prompts and --eval-command need a server, which the transformers engine is not.": (
-            plain and bool(order.prompts or order.eval_command)
-        ),
-        "The transformers engine reports no e2el; use ttft or tpot.": plain and "e2el" in (order.goal, *order.limits),
-        "Only vLLM and SGLang quantise to fp8 as they load.": order.precision == "fp8" and (plain or engine == "atom"),
-        f"Kernels replace operators in vLLM or transformers, not in {engine}.": (
-            engine in ("sglang", "atom") and bool(order.candidates or order.kernel_command)
-        ),
-        "A reply of one token has no time per token: raise --osl.": order.goal == "tpot" and order.osl < 2,
-        f"--ep must divide --tp, which is {tp}.": bool(tp % (order.ep or 1)),
-    }
-    if message := next((message for message, holds in conflicts.items() if holds), None):
-        raise InputError(message)
+def _baselines(planner: Planner, order: Order, work: WorkOptions) -> list[Job]:
+    facts, options = planner.facts, planner.options
+    model = facts.models[0]
+    whole = whole_setup(facts, with_profile(model, options), None, options.setup)
+    engine = engine_of(whole)
+    _refuse_conflicts(order, engine, whole.size("tp", engine), model.type)
+    if not engine.serves:  # it gets as many prompts as a server would have streams, as one batch
+        iterations = None if work.duration else order.requests_per_stream
+        work = replace(
+            work,
+            type=Text.name,
+            batch_size=order.conc,
+            iterations=iterations,
+            conc=None,
+            requests_per_stream=None,
+            goodput=None,
+        )
+    asked = _settings_as_arguments(options.setup, order, engine)
+    jobs = planner.on_every_card([Request(asked, work)], [model])
+    too_long = next((skip for skip in planner.skipped if skip.reason.startswith(TOO_LONG)), None)
+    if too_long and not jobs:
+        raise InputError(f"--isl and --osl do not fit: {too_long.reason}.", "Shorten them.")
+    if not engine.serves:
+        jobs = [with_point(job, id=Text.name) for job in jobs]
+    return list(map(_guarded, jobs))
 
 
-def _precision_flags(order: Order, engine: str) -> list[str]:
+def _settings_as_arguments(setup: Setup, order: Order, engine: Engine) -> Setup:
+    """The search changes raw flags, and a profile holds raw flags, so the user's settings become those too."""
+    kept = {name: setting for name, setting in setup.settings.items() if name == "tp" or name in SETTING_VARIABLES}
+    settings = {name: setting.value for name, setting in setup.settings.items() if name not in kept}
     quantised = order.precision == "fp8"
+    settings["dtype"] = None if quantised else order.precision
     try:
-        flags = engine_named(engine).flags_for({"dtype": None if quantised else order.precision, "ep": order.ep})
+        flags = engine.flags_for(settings) + (["--quantization", "fp8"] if quantised else [])
     except UnsupportedSetting as error:
-        raise InputError(f"--precision: {error}.", "Leave it out.") from None
-    return flags + (["--quantization", "fp8"] if quantised else [])
+        raise InputError(f"{error}.", "Leave that flag out.") from None
+    own = Arguments(tuple(flags), "the command line", replaces=True)
+    return replace(setup, settings=kept, args=(own, *setup.args))
 
 
-def _dataset(workspace: Workspace, order: Order) -> tuple[dict[str, Any], dict[str, str], dict[str, Any]]:
-    """The load's options, the job's inputs and the server's settings."""
-    if not order.prompts:
-        return {}, {}, {}
-    dataset = load_dataset(workspace, order.prompts)
-    write_json(file := workspace.cache / "prompts" / f"{short_hash(dataset.name, 16)}.json", dataset.prompts)
-    return dataset.options({}), {dataset.name: str(file)}, {"pictures": dataset.pictures} if dataset.pictures else {}
+def _refuse_conflicts(order: Order, engine: Engine, tp: int, kind: str | None) -> None:
+    name = engine.name
+    if kind == Embedding.name:
+        raise InputError("tune times generated tokens, and an embedding model writes none.")
+    if not engine.splits_over_gpus and max(tp, order.ep or 1) > 1:
+        raise InputError(f"The {name} engine runs on one GPU, so it has no --tp or --ep.")
+    if not engine.serves and (order.prompts or order.eval_command):
+        raise InputError(f"--prompts and --eval-command need a server, which the {name} engine is not.")
+    if not engine.serves and "e2el" in (order.goal, *order.limits):
+        raise InputError(f"The {name} engine reports no e2el; use ttft or tpot.")
+    if order.precision == "fp8" and not engine.loads_fp8:
+        able = " and ".join(other.title for other in ENGINES.values() if other.loads_fp8)
+        raise InputError(f"Only {able} quantise to fp8 as they load.")
+    if not engine.takes_kernels and (order.candidates or order.kernel_command):
+        able = " or ".join(other.title for other in ENGINES.values() if other.takes_kernels)
+        raise InputError(f"Kernels replace operators in {able}, not in {name}.")
+    if order.goal == "tpot" and order.osl < 2:
+        raise InputError("A reply of one token has no time per token: raise --osl.")
+    if tp % (order.ep or 1):
+        raise InputError(f"--ep must divide --tp, which is {tp}.")
 
 
 def _lanes(plan: Plan, options: LaunchOptions) -> list[Job]:
@@ -179,11 +212,12 @@ def _lanes(plan: Plan, options: LaunchOptions) -> list[Job]:
             f"A run tunes one kind of card, here {first.gpu.name}. For {', '.join(others)}, tune again with --gpu."
         )
         plan.warnings.append(notice("other-cards", message))
-    return (lanes * (options.limits.max_jobs or POOL_TEAMS) if first.gpu.pool else lanes)[: options.limits.max_jobs]
+    return (lanes * (options.limits.max_jobs or POOL_GROUPS) if first.gpu.pool else lanes)[: options.limits.max_jobs]
 
 
-def _manifest(facts: Facts, lanes: list[Job], order: Order, options: LaunchOptions) -> Manifest:
-    job, situation = lanes[0], _situation(facts, lanes[0], order, options)
+def _manifest(planner: Planner, lanes: list[Job], order: Order) -> Manifest:
+    facts, options = planner.facts, planner.options
+    job, situation = lanes[0], _situation(planner, lanes[0], order)
     files = [SHIPPED, find_yaml(facts.workspace.config, "tune"), Path(order.space) if order.space else None]
     knobs, left_out = knobs_for(load_space(filter(None, files), job.engine), job, situation)
     for knob in knobs:
@@ -193,7 +227,7 @@ def _manifest(facts: Facts, lanes: list[Job], order: Order, options: LaunchOptio
         knobs, left_out = [], {}
     barred = {
         "gemms": job.gpu.vendor == "cpu" and "its tuners are for GPUs",
-        "kernels": job.engine in ("sglang", "atom") and f"{job.engine} takes no replaced operators",
+        "kernels": not engine_named(job.engine).takes_kernels and f"{job.engine} takes no replaced operators",
     }
     left_out |= {f"the phase {name}": why for name, why in barred.items() if why and name in order.phases}
     if not (phases := tuple(name for name in order.phases if not barred.get(name))):
@@ -206,13 +240,16 @@ def _manifest(facts: Facts, lanes: list[Job], order: Order, options: LaunchOptio
         left_out=left_out,
         findings=["more-cache"] if cache_is_short else [],
         known=known_setups(facts.workspace.logs, job, knobs, order),
-        variables=[*options.env, *(name for name, origin in job.env_origin.items() if origin.startswith("recipe: "))],
+        variables=[
+            *options.setup.env,
+            *(name for name, origin in job.env_origin.items() if origin.startswith("recipe: ")),
+        ],
         seed=options.seed,
     )
 
 
-def _situation(facts: Facts, job: Job, order: Order, options: LaunchOptions) -> Situation:
-    model, target = Fitter(replace(facts, warnings=[]), options).model(job.weights), target_of(job.gpu.arch)
+def _situation(planner: Planner, job: Job, order: Order) -> Situation:
+    model, target = planner.fitter.model(job.weights), target_of(job.gpu.arch)
     spec, on_gpu = model and model.spec, job.gpu.vendor != "cpu"
     streams = (job.estimate or {}).get("concurrency")
     needs = {
@@ -245,7 +282,7 @@ def check(task: Path, order: Order, options: LaunchOptions) -> int:
     job = msgspec.structs.replace(
         job, weights=None, secrets={}, env={k: v for k, v in job.env.items() if k not in job.secrets}
     )
-    facts = gather_facts([base.model], replace(options, gpus=(base.gpu.name,)))
+    facts = gather_facts([base.model], options.with_setup(Setup(gpus=(base.gpu.name,))))
     names = [candidate.name for candidate in order.candidates]
     plan = make_plan("tune", facts, [], [], options, candidates=names, threshold=order.threshold)
     return start(facts, msgspec.structs.replace(plan, jobs=[job]), options)

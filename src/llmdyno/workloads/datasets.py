@@ -33,13 +33,10 @@ class Dataset:
         return max(sum("image_url" in part for c in found if isinstance(c, list) for part in c) for found in contents)
 
     def endpoint_for(self, asked: str | None) -> str:
-        return self.options({"endpoint": asked})["endpoint"]
-
-    def options(self, options: dict[str, Any]) -> dict[str, Any]:
-        endpoint = options.get("endpoint") or self.endpoint
+        endpoint = asked or self.endpoint
         if endpoint != "chat" and self.pictures:
             raise InputError("These prompts have pictures, which need the chat endpoint.", "Leave the endpoint out.")
-        return options | {"prompts": self.name, "endpoint": endpoint}
+        return endpoint
 
 
 def load_dataset(workspace: Workspace, named: str, base: Path | None = None) -> Dataset:

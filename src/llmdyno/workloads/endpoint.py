@@ -26,4 +26,4 @@ class Endpoint(Workload[EndpointPoint]):
 
     def prepare(self, options: WorkOptions, subject: "Subject") -> Prepared:
         point = EndpointPoint(id=self.name, workload=self.name)
-        return Prepared(point, settings={"prefix_caching": None})  # the engine's own default
+        return Prepared(point, settings={"prefix_caching": None, "attention_backend": None})  # left to the engine

@@ -1,8 +1,12 @@
 """What the work flags say of one point. Every command builds its points from this."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+FOR_EVERY_WORKLOAD = ("type", "smoke", "seed")
+_WITH_NO_FLAG = ("conc_range", "warmup_per_stream", "prompts_beside", "pictures_folder", "script_arguments")
 
 
 @dataclass(frozen=True)
@@ -61,4 +65,12 @@ class WorkOptions:
         return bool(self.conc or self.rate or self.slo)
 
     def given(self) -> list[str]:
-        return [field.name for field in fields(self) if getattr(self, field.name) is not None]
+        return [name for name, value in vars(self).items() if value is not None]
+
+    def only(self, flags: Container[str]) -> "WorkOptions":
+        """Without the flags that a workload has no use for."""
+        unused: dict[str, Any] = {}
+        for name in self.given():
+            if name not in flags and name not in FOR_EVERY_WORKLOAD and name not in _WITH_NO_FLAG:
+                unused[name] = None
+        return replace(self, **unused) if unused else self

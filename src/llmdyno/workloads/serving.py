@@ -17,7 +17,7 @@ DEFAULT_LENGTH = 1024
 REQUESTS_PER_STREAM = 10
 OPEN_LOOP_SECONDS = 60
 SMOKE_TOKENS = 16
-_SMOKE = notice("smoke", "A smoke run is short and cold: it shows that the server works, not its speed.")
+SMOKE = notice("smoke", "A smoke run is short and cold: it shows that the server works, not its speed.")
 
 
 class SloSearch(msgspec.Struct, frozen=True):
@@ -108,7 +108,7 @@ class Serving(Workload[ServingPoint]):
             tokens=point.tokens,  # a smoke run's server starts as it would at night
             tokens_known=not (point.dataset or point.pictures),
             duration_s=point.duration,
-            warnings=(_SMOKE,) if options.smoke else (),
+            warnings=(SMOKE,) if options.smoke else (),
         )
 
     def describe(self, point: ServingPoint) -> list[str]:

@@ -1,5 +1,6 @@
-"""Applies recipes and estimates to planned jobs, and takes out those that surely cannot run."""
+"""Gives a job its recipe and its estimate of memory, and refuses one that surely cannot run."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -17,26 +18,18 @@ from llmdyno.fit.model import Model, describe
 from llmdyno.hub.metadata import read_model
 from llmdyno.hub.weights import Weights, user_hub_dir
 from llmdyno.orchestrator.model_facts import device_at, recipe_for
+from llmdyno.plan.build import CannotRun
 from llmdyno.plan.facts import Facts
-from llmdyno.plan.job import Job, Skip
+from llmdyno.plan.job import Job
 from llmdyno.plan.job_fit import fit_job
 from llmdyno.plan.job_recipe import below_profile, with_recipe, with_variables
 from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.pace import ModelSize
 from llmdyno.plan.recipes import RecipeChoices, resolve
 from llmdyno.worker.engines import engine_named
 
-ENGINE_TASKS = ("offline", "serving")  # what a user's script loads is its own affair
+FORCE_HINT = "(--force tries anyway)"
 MEASURING = RecipeChoices(served=False)
-
-
-def fit_jobs(facts: Facts, jobs: list[Job], options: LaunchOptions) -> tuple[list[Job], list[Skip]]:
-    def is_new(job: Job) -> bool:
-        return job.task in ENGINE_TASKS and not (job.estimate or job.recipe)
-
-    fitter = Fitter(facts, options)
-    fitter.read_ahead(list(filter(is_new, jobs)))
-    judged = [fitter.fit(job) if is_new(job) else job for job in jobs]
-    return [job for job in judged if isinstance(job, Job)], [skip for skip in judged if isinstance(skip, Skip)]
 
 
 class Fitter:
@@ -46,10 +39,20 @@ class Fitter:
         self._recipes: dict[str, Recipe | None] = {}
         self._runtimes = Runtimes(plan_folders(facts))
 
-    def read_ahead(self, jobs: list[Job]) -> None:
-        distinct = {(job.weights.name, job.weights.revision): job.weights for job in jobs if job.weights}
+    def read_ahead(self, wanted: Sequence[Weights | None]) -> None:
+        distinct = {(weights.name, weights.revision): weights for weights in wanted if weights}
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self.model, distinct.values()))
+
+    def size(self, weights: Weights | None) -> ModelSize:
+        if not (known := self.model(weights)):
+            return ModelSize(weights.weight_bytes if weights else None)
+        return ModelSize(
+            weight_bytes=known.weights.stored(1) if known.weights else None,
+            # Attention and the shared experts are read for every token.
+            active_share=min(1.0, 1.5 * (known.expert_use or 1)),
+            kv_bytes_per_token=sum(cache.bytes_per_token(1, 2) for cache in known.token_caches or ()),
+        )
 
     def model(self, weights: Weights | None) -> Model | None:
         if weights is None:
@@ -85,18 +88,20 @@ class Fitter:
         # Free RAM comes and goes with other jobs, so only the total makes a failure sure.
         return device_at(job.gpu, self.facts.machines[job.gpu.host].root, "MemTotal")
 
-    def fit(self, job: Job) -> Job | Skip:
+    def fit(self, job: Job) -> Job:
+        """The job with its recipe and its estimate. Raises CannotRun."""
+        engine = engine_named(job.engine)
         device, model, reasons = self.device(job), self.model(job.weights), [self._image_lacks(job)]
-        if job.engine == "vllm" and (recipe := self.recipe(job.model)):
+        if engine.takes_recipes and (recipe := self.recipe(job.model)):
             resolved = resolve(recipe, job.model, device.target, self.choices)
             job = with_recipe(job, below_profile(resolved, self.choices) if self.options.tuned else resolved)
             reasons += [
-                engine_named(job.engine).too_old_for_recipe(job.image, recipe.min_vllm_version),
+                engine.too_old_for_recipe(job.image, recipe.min_vllm_version),
                 resolved.refusal,
             ]
             if device.memory_bytes and not (model and model.weights_source):
                 reasons.append(resolved.shortfall(device.memory_bytes, len(job.gpus)))
-        if job.engine == "vllm" and self.choices.served and not self.options.tuned:
+        if engine.follows_card_table and self.choices.served and not self.options.tuned:
             suited = device.target.variables.items()
             unset = {name: fact for name, fact in suited if name not in job.env}
             job = with_variables(job, {n: (f.value or "", f"{device.target.arch}: {f.why}") for n, f in unset.items()})
@@ -107,7 +112,7 @@ class Fitter:
             return job
         if self.options.force:
             return replace(job, warnings=(*job.warnings, notice("forced", f"--force runs it, although {reason}.")))
-        return Skip(job.gpu.name, job.model, f"{reason} (--force tries anyway)")
+        raise CannotRun(f"{reason} {FORCE_HINT}")
 
     def _image_lacks(self, job: Job) -> str | None:
         """A user who sets an override has seen the image's targets already, and gets a warning before the batch."""

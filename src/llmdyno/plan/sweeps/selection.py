@@ -6,7 +6,9 @@ from fnmatch import fnmatchcase
 
 from llmdyno.config.sweep_file import Entry, Sweep
 from llmdyno.errors import InputError, Notice, notice, suggest
-from llmdyno.plan.sweep import DEFAULT_CONCURRENCY, Skipped
+from llmdyno.plan.job import Skip
+from llmdyno.plan.sweeps.expansion import DEFAULT_CONCURRENCY
+from llmdyno.worker.engines import DEFAULT_ENGINE
 
 # On an InferenceX entry these flags choose among its points, as they do in InferenceX. Any other flag overrides.
 _CHOOSING = ("model", "seq_len", "tp", "conc")
@@ -27,7 +29,7 @@ class Filters:
 @dataclass
 class Selection:
     sweeps: list[Sweep] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
+    skipped: list[Skip] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
 
 
@@ -40,7 +42,7 @@ def select(entries: Sequence[Entry], filters: Filters, flags: Sweep) -> Selectio
     selection = Selection()
     for glob in filters.keys:
         if not any(matches(entry, glob) for entry in entries):
-            hint = f"For a model, write --model {glob}." if "/" in glob else suggest(glob, (e.key for e in entries))
+            hint = f"{suggest(glob, (entry.key for entry in entries))} For a model, write --model {glob}."
             raise InputError(f"No key matches '{glob}'.", hint)
     if stale := [glob for glob in filters.changed or () if not any(matches(entry, glob) for entry in entries)]:
         listed = ", ".join(stale[:8]) + (", ..." if len(stale) > 8 else "")
@@ -51,7 +53,7 @@ def select(entries: Sequence[Entry], filters: Filters, flags: Sweep) -> Selectio
         if entry.error:
             raise entry.error
         if entry.reason:
-            selection.skipped.append(Skipped(entry.key, entry.reason))
+            selection.skipped.append(Skip("", "", entry.reason, entry.key))
         elif sweeps := [kept for sweep in entry.sweeps if (kept := _narrowed(sweep, filters, flags))]:
             selection.sweeps += sweeps
             selection.warnings += [
@@ -83,7 +85,7 @@ def _narrowed(sweep: Sweep, filters: Filters, flags: Sweep) -> Sweep | None:
             if name in flags.axes and not (name == "conc" and "slo" in flags.options):
                 axes[name] = [value for value in sweep.axes.get(name, [1]) if value in flags.axes[name]]
     elif filters.framework:
-        axes["engine"] = [engine for engine in axes.get("engine", ["vllm"]) if engine in filters.framework]
+        axes["engine"] = [engine for engine in axes.get("engine", [DEFAULT_ENGINE]) if engine in filters.framework]
     if filters.min_conc or filters.max_conc:
         low, high = filters.min_conc or 1, filters.max_conc or 2**31
         axes["conc"] = [conc for conc in axes.get("conc", DEFAULT_CONCURRENCY) if low <= conc <= high]

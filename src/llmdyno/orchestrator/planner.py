@@ -1,0 +1,302 @@
+"""The one planner. Every command that launches hands it requests, and it places, builds and fits their jobs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from llmdyno.config.models import ModelEntry
+from llmdyno.config.sweep_file import FLAGS_KEY
+from llmdyno.errors import InputError, Notice, notice
+from llmdyno.hardware.inventory import Slot
+from llmdyno.orchestrator.facts import look_up_weights
+from llmdyno.orchestrator.fitter import FORCE_HINT, MEASURING, Fitter
+from llmdyno.plan.build import CannotRun, JobBuilder, engine_of, weights_key
+from llmdyno.plan.facts import Facts
+from llmdyno.plan.job import Job, Skip
+from llmdyno.plan.layers import whole_setup
+from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.pace import Pace, calibration, card_of
+from llmdyno.plan.placement import POOL_GROUPS, CardGroup, Divisible, equal_cards, place, share_out
+from llmdyno.plan.recipes import RecipeChoices
+from llmdyno.plan.request import Request, by_setup, prepare_points, settings_for
+from llmdyno.plan.setup import Setup
+from llmdyno.plan.tuned import with_profile
+from llmdyno.plan.unused import unused_setup_flags, unused_work_flags
+from llmdyno.results.store import scan_runs
+from llmdyno.worker.protocol import BUILTIN_RUNNERS
+from llmdyno.workloads.base import Prepared, Workload
+from llmdyno.workloads.choice import type_of, workload_by_flags, workload_of_type
+from llmdyno.workloads.options import WorkOptions
+from llmdyno.workloads.script import SCRIPT
+from llmdyno.workloads.subject import PromptFiles, Subject
+
+TIME_LIMIT_FACTOR = 10  # over the estimate, which is rough. A hang is caught by its silence, long before.
+CALIBRATION_RUNS = 100
+
+
+@dataclass(frozen=True)
+class Unplaced:
+    """One model's requests that can share a launch, before they have cards."""
+
+    model: ModelEntry
+    requests: Sequence[Request]
+    workload: Workload[Any]
+    setup: Setup  # whole, but for what a card adds
+
+    @property
+    def asked(self) -> Setup:
+        return self.requests[0].setup
+
+    @property
+    def gpus_needed(self) -> int:
+        return self.setup.gpus_needed(engine_of(self.setup))
+
+
+class Planner:
+    def __init__(
+        self,
+        facts: Facts,
+        options: LaunchOptions,
+        recipes: RecipeChoices = MEASURING,
+        least_context: int = 0,
+        files: PromptFiles | None = None,
+    ) -> None:
+        self.facts, self.options, self.least_context = facts, options, least_context
+        self.fitter = Fitter(facts, options, recipes)
+        self.files = files or PromptFiles(facts.workspace, fetch=not options.dry_run)
+        self.skipped: list[Skip] = []
+        self.calibrated = False  # whether earlier runs went into the estimates of time
+        self._scales: dict[tuple[str, str], float | None] = {}
+
+    def requests(self, work: Sequence[WorkOptions]) -> list[Request]:
+        """This work, on the set-up that the flags give."""
+        requests = []
+        for point in work:
+            seeded = replace(point, seed=self.options.seed or None)
+            requests.append(Request(self.options.setup, seeded, key=FLAGS_KEY if point.asks_for_server else None))
+        return requests
+
+    def on_every_card(
+        self, requests: Sequence[Request], models: Sequence[ModelEntry] = (), slots: Sequence[Slot] | None = None
+    ) -> list[Job]:
+        """Each card, or group of cards, runs all of the work. `models` and `slots` stand in for the facts' own."""
+        slots = self.facts.slots if slots is None else slots
+        jobs = []
+        unfit: list[Skip] = []
+        for work in self._unplaced(requests, models):
+            placement = place(work.model, [slot for slot in slots if self._is_for(work, slot)], work.gpus_needed)
+            self.skipped += [msgspec.structs.replace(skip, key=work.requests[0].key) for skip in placement.skipped]
+            for cards in placement.groups:
+                job, skipped = self._runnable_job(work, cards, self._points(work, cards))
+                for skip in skipped:
+                    (unfit if skip.reason.endswith(FORCE_HINT) else self.skipped).append(skip)
+                if job:
+                    jobs.append(self._timed(job, self._pace(work, cards, calibrate=False)))
+        self.skipped += unfit
+        return jobs
+
+    def shared_among_equal_cards(self, requests: Sequence[Request]) -> list[Job]:
+        """Every kind of card runs all of the work, and equal cards split it."""
+        unplaced = self._unplaced(requests)
+        jobs = []
+        for slots in equal_cards(self.facts.slots):
+            if slots[0].gpu.pool:  # any of a cluster's cards, so there are as many as jobs may run at once
+                slots = [replace(slots[0], index=index) for index in range(self.options.limits.max_jobs or POOL_GROUPS)]
+            jobs += self._share([work for work in unplaced if self._is_for(work, slots[0])], slots)
+        return jobs
+
+    def for_comparison(self, work: Sequence[WorkOptions]) -> list[Job]:
+        """One load on a server needs only one card of each kind. Anything else runs on every card."""
+        if len(work) == 1 and work[0].asks_for_server:
+            return self.shared_among_equal_cards(self.requests(work))
+        return self.on_every_card(self.requests(work))
+
+    def _share(self, unplaced: Sequence[Unplaced], slots: list[Slot]) -> list[Job]:
+        runnable: list[tuple[Unplaced, list[Prepared], Pace]] = []
+        divisible = []
+        for work in unplaced:
+            placement = place(work.model, slots, work.gpus_needed)
+            if not placement.groups:
+                self.skipped.append(self._skip(work, slots[0], placement.skipped[0].reason))
+                continue
+            cards = placement.groups[0]
+            points = self._points(work, cards)
+            job, skipped = self._runnable_job(work, cards, points)
+            self.skipped += skipped
+            if job:
+                points = [prepared for prepared in points if any(prepared.point is own for own in job.points)]
+                pace = self._pace(work, cards, calibrate=True)
+                seconds = [self.options.repeat * pace.seconds(prepared.point) for prepared in points]
+                runnable.append((work, points, pace))
+                divisible.append(Divisible(seconds, self.options.repeat * pace.start_seconds, placement.groups))
+
+        jobs = []
+        for share in share_out(divisible):
+            work, points, pace = runnable[share.work]
+            # Built for all of the points, so that every card's share runs on an equal server.
+            job, skipped = self._runnable_job(work, share.cards, points)
+            self.skipped += skipped
+            if job:
+                own = tuple(points[index].point for index in share.points if points[index].point in job.points)
+                jobs.append(self._timed(msgspec.structs.replace(job, points=own), pace))
+        return jobs
+
+    def _unplaced(self, requests: Sequence[Request], models: Sequence[ModelEntry] = ()) -> list[Unplaced]:
+        """Finds each model's weights, and decides its workload."""
+        facts = self.facts
+        chosen = []
+        for group in by_setup(requests):
+            for model in models or self._models_named(group[0].setup.model):
+                workload = workload_by_flags(facts.workspace, model, group[0].work)
+                setup = whole_setup(facts, with_profile(model, self.options), None, group[0].setup)
+                chosen.append((model, group, workload, setup))
+        wanted = [weights_key(setup) for model, _, workload, setup in chosen if self._needs_weights(model, workload)]
+        look_up_weights(facts, wanted)
+        self.fitter.read_ahead(
+            [
+                facts.weights.get(weights_key(setup))
+                for _, _, workload, setup in chosen
+                if not workload or workload.starts_engine
+            ]
+        )
+
+        unplaced = []
+        for model, group, workload, setup in chosen:
+            if not (workload and workload.needs_server):
+                model = replace(model, type=type_of(model, group[0].work, facts.weights.get(weights_key(setup))))
+            workload = workload or workload_of_type(model)
+            for part in [group] if workload.shares_launch else [[request] for request in group]:
+                unplaced.append(Unplaced(model, part, workload, setup))
+        self._warn_of_unused_work_flags(unplaced)
+        return unplaced
+
+    def _models_named(self, name: str | None) -> list[ModelEntry]:
+        if not self.facts.models:
+            raise InputError("There is no model to run.", "Name one, or list some in yaml/models.yaml.")
+        if name is None:
+            return self.facts.models
+        alike = [model for model in self.facts.models if model.name.casefold() == name.casefold()]
+        return [model for model in alike if model.name == name][:1] or alike[:1]
+
+    def _needs_weights(self, model: ModelEntry, workload: Workload[Any] | None) -> bool:
+        if not place(model, self.facts.slots, 1).groups:
+            return False
+        # A script's model need not be on the hub, and a name with no owner is not worth asking about.
+        return workload is None or workload.starts_engine or "/" in model.name
+
+    def _is_for(self, work: Unplaced, slot: Slot) -> bool:
+        """An InferenceX entry keeps to its own kind of card, where the machine has that kind."""
+        runner = work.requests[0].runner
+        return not runner or slot.matches(runner) or not any(other.matches(runner) for other in self.facts.slots)
+
+    def _points(self, work: Unplaced, cards: CardGroup) -> list[Prepared]:
+        key = weights_key(work.setup)
+        subject = Subject(
+            files=self.files,
+            model=work.model,
+            env=whole_setup(self.facts, work.model, cards[0], work.asked).variables(),
+            weights=self.facts.weights.get(key),
+            revision=key.revision,
+            random_weights=key.random,
+        )
+        return prepare_points(work.requests, work.workload, subject)
+
+    def _runnable_job(self, work: Unplaced, cards: CardGroup, points: list[Prepared]) -> tuple[Job | None, list[Skip]]:
+        """The job for these points, less the lengths for which the context or the memory is too small."""
+        try:
+            return self._job(work, cards, points), []
+        except CannotRun as error:
+            reason = str(error)
+        longest = max(prepared.tokens for prepared in points)
+        shorter = [prepared for prepared in points if prepared.tokens < longest]
+        if not shorter:
+            return None, [self._skip(work, cards[0], reason)]
+        job, skipped = self._runnable_job(work, cards, shorter)
+        if job:  # else the shorter points' reason holds for the longest too
+            skipped.append(self._skip(work, cards[0], f"at {longest:,} tokens, {reason}"))
+        return job, skipped
+
+    def _job(self, work: Unplaced, cards: CardGroup, points: list[Prepared]) -> Job:
+        """Raises CannotRun."""
+        model = with_profile(work.model, self.options, settings_for(points))
+        described = None
+        if work.workload.starts_engine:
+            described = self.fitter.model(self.facts.weights.get(weights_key(work.setup)))
+        job = JobBuilder(
+            facts=self.facts,
+            options=self.options,
+            model=model,
+            cards=cards,
+            setup=whole_setup(self.facts, model, cards[0], work.asked),
+            workload=work.workload,
+            points=points,
+            context_is_set=work.asked.sets("max_model_len"),
+            context_limit=described.context_limit if described else None,
+            least_context=self.least_context,
+        ).build()
+        self._warn(*unused_setup_flags(work.asked, job), *_own_script(work, job), *_short_timeout(work, job))
+        first = work.requests[0]
+        if first.runner and not cards[0].matches(first.runner):
+            message = f"{first.key} was written for {first.runner}: its image may lack code for {cards[0].gpu.name}."
+            job = msgspec.structs.replace(job, warnings=(*job.warnings, notice("other-card", message)))
+        return self.fitter.fit(job) if work.workload.starts_engine else job
+
+    def _skip(self, work: Unplaced, slot: Slot, reason: str) -> Skip:
+        return Skip(slot.gpu.name, work.model.name, reason, work.requests[0].key)
+
+    def _pace(self, work: Unplaced, cards: CardGroup, calibrate: bool) -> Pace:
+        weights = self.facts.weights.get(weights_key(work.setup)) if work.workload.starts_engine else None
+        pace = Pace(self.fitter.size(weights), card_of(cards[0]), len(cards))
+        scale = self._scale(work.model, cards[0], pace) if calibrate else None
+        self.calibrated = self.calibrated or bool(scale)
+        return replace(pace, scale=scale or 1.0)
+
+    def _scale(self, model: ModelEntry, slot: Slot, pace: Pace) -> float | None:
+        key = model.name, slot.gpu.folder
+        if key not in self._scales:
+            folder = self.facts.workspace.logs / slot.gpu.folder / self.facts.model_folders[model.name, model.ordinal]
+            runs, _ = scan_runs(folder)
+            self._scales[key] = calibration(pace, [run.result for run in runs[-CALIBRATION_RUNS:]])
+        return self._scales[key]
+
+    @staticmethod
+    def _timed(job: Job, pace: Pace) -> Job:
+        """With an estimate of its length, and a time limit that allows for that."""
+        if not (job.workload.is_benchmark and job.workload.shares_launch):
+            return job
+        seconds = sum(map(pace.seconds, job.points))
+        return msgspec.structs.replace(
+            job,
+            launch_timeout_s=(job.launch_timeout_s or 0) + TIME_LIMIT_FACTOR * seconds,
+            estimated_s=round(job.repeat * (pace.start_seconds + seconds)),
+        )
+
+    def _warn_of_unused_work_flags(self, unplaced: Sequence[Unplaced]) -> None:
+        workloads = list({work.workload.name: work.workload for work in unplaced if not work.model.disabled}.values())
+        for work in {id(work.requests[0]): work for work in unplaced}.values():
+            self._warn(*unused_work_flags(work.requests[0].work, workloads))
+
+    def _warn(self, *warnings: Notice) -> None:
+        for warning in warnings:
+            if warning not in self.facts.warnings:
+                self.facts.warnings.append(warning)
+
+
+def _own_script(work: Unplaced, job: Job) -> list[Notice]:
+    """A workspace's own copy of one of the original runners stands before the built-in workload of that name."""
+    options, file = work.requests[0].work, job.inputs.get(SCRIPT, "")
+    name = options.runner or work.model.script
+    if name not in BUILTIN_RUNNERS or not file.endswith(f"/runners/{name}"):
+        return []
+    message = f"{job.model} runs this workspace's own {file}. --builtin runs the built-in workload instead."
+    return [notice("own-script", message)]
+
+
+def _short_timeout(work: Unplaced, job: Job) -> list[Notice]:
+    asked_s = job.repeat * sum(request.work.duration or 0 for request in work.requests)
+    if not job.timeout_s or asked_s < job.timeout_s:
+        return []
+    message = f"{job.model} is to run for {asked_s:g} s, but times out at {job.timeout_s:g} s."
+    return [notice("timeout-too-short", message)]

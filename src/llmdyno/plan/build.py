@@ -1,0 +1,279 @@
+"""Builds one job from its whole set-up, its cards and its points."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from llmdyno.causes.diagnose import JobFacts, diagnose
+from llmdyno.config.inferencex import CONTEXT_MARGIN, NO_DRAFT
+from llmdyno.config.models import ModelEntry
+from llmdyno.config.runtimes import RUNTIMES, usual_runtime
+from llmdyno.errors import Failure, InputError, Notice, notice
+from llmdyno.files import safe_name
+from llmdyno.hub.weights import Weights
+from llmdyno.plan.env import DEFAULT, VISIBILITY, set_secrets_apart
+from llmdyno.plan.facts import Facts, WeightsKey
+from llmdyno.plan.job import Job
+from llmdyno.plan.options import LaunchOptions
+from llmdyno.plan.placement import CardGroup
+from llmdyno.plan.request import settings_for
+from llmdyno.plan.setup import SETTING_VARIABLES, Setup
+from llmdyno.plan.tuned import tuned_warnings
+from llmdyno.units import GIB
+from llmdyno.worker.engines import DEFAULT_ENGINE, SCRIPT_ENGINE, engine_named, serving_engines
+from llmdyno.worker.engines.base import Engine
+from llmdyno.worker.engines.flags import DRAFT_MODEL
+from llmdyno.workloads.base import Prepared, Workload
+
+TOO_LONG = "the points are longer than the context"
+LAUNCH_TIMEOUT_S = 2 * 3600
+STALL_S = 600
+ENGINE_RAM = 4 * GIB  # an engine's own processes
+SCRIPT_RAM = GIB // 4
+_LIBRARY_LOGGING = ("HIPBLASLT_LOG_MASK", "HIPBLASLT_LOG_LEVEL", "ROCBLAS_LAYER", "MIOPEN_ENABLE_LOGGING_CMD")
+_SECRET_FLAGS = ("--hf-token", "--api-key", "--admin-api-key")
+
+
+class CannotRun(Exception):
+    """Why a job is skipped."""
+
+
+def engine_of(setup: Setup) -> Engine:
+    return engine_named(setup.engine or DEFAULT_ENGINE)
+
+
+def weights_key(setup: Setup) -> WeightsKey:
+    engine = engine_of(setup)
+    random = setup.random_weights or engine.asks_for_random_weights(setup.arguments(engine))
+    return WeightsKey(setup.model or "", setup.revision, random)
+
+
+def why_engine_cannot(
+    engine: Engine, workload: Workload[Any], settings: dict[str, Any], args: Sequence[str]
+) -> str | None:
+    """Why no machine could run this, if that is so."""
+    if not workload.starts_engine:
+        return None
+    if workload.needs_server and not engine.serves:
+        return f"{engine.name} is not a server: choose from {', '.join(serving_engines())}"
+    if not workload.needs_server and not engine.runs_offline:
+        return f"{engine.name} runs as a server alone: add --conc, or use 'llmdyno sweep'"
+    return engine.refusal(settings, args)
+
+
+@dataclass(frozen=True)
+class JobBuilder:
+    facts: Facts
+    options: LaunchOptions
+    model: ModelEntry
+    cards: CardGroup
+    setup: Setup  # whole
+    workload: Workload[Any]
+    points: Sequence[Prepared]
+    context_is_set: bool = False  # by the command, and so is not to be raised for the points
+    context_limit: int | None = None  # the model's own
+    least_context: int = 0
+
+    @cached_property
+    def engine(self) -> Engine:
+        return SCRIPT_ENGINE if self.points[0].script else engine_of(self.setup)
+
+    @cached_property
+    def random_weights(self) -> bool:
+        return weights_key(self.setup).random
+
+    def build(self) -> Job:
+        """Raises CannotRun."""
+        facts, options, setup, first = self.facts, self.options, self.setup, self.points[0]
+        runtime = setup.runtime or usual_runtime(
+            in_engine_container=facts.in_engine_container,
+            python_named=bool(options.setup.python),
+            on_another_host=bool(self.cards[0].gpu.host),
+        )
+        image = self._image(runtime)
+        weights = self._weights()
+        env = setup.variables()
+        shown, secrets = set_secrets_apart(env, facts.tokens, facts.vault)
+        args = self._arguments()
+        settings = self._settings(args)
+        if reason := why_engine_cannot(self.engine, self.workload, settings, args) or _lacks_draft(settings, args):
+            raise CannotRun(reason)
+
+        timed_s = sum(prepared.duration_s or 0 for prepared in self.points)
+        stall_s = STALL_S + (timed_s if first.script else 0)  # a script may say nothing while it works
+        return Job(
+            model=self.model.name,
+            model_folder=facts.model_folders.get((self.model.name, self.model.ordinal)) or safe_name(self.model.name),
+            gpus=tuple(slot.gpu for slot in self.cards),
+            task=self.workload.task,
+            points=tuple(prepared.point for prepared in self.points),
+            inputs={name: path for prepared in self.points for name, path in prepared.inputs.items()},
+            script=(*first.script, *args) if first.script else (),
+            engine=self.engine.name,
+            settings=settings,
+            args=args,
+            env=shown,
+            env_origin={name: value.origin for name, value in env.items()},
+            secrets=secrets,
+            weights=weights,
+            revision=setup.revision,
+            runtime=runtime,
+            runtime_options=self._runtime_options(),
+            image=image,
+            python=setup.python,
+            mounts=setup.mounts,
+            repeat=options.repeat,
+            profile="none" if self.workload.profiling == "never" else options.profile or "none",
+            timeout_s=options.timeout_s or self.model.timeout_s,
+            launch_timeout_s=LAUNCH_TIMEOUT_S + 2 * timed_s,
+            stall_s=stall_s if options.stall_s is None else options.stall_s,
+            ram_bytes=self._ram_bytes(weights, settings),
+            label=options.label and facts.vault.redactor().text(options.label),
+            warnings=tuple(self._warnings()),
+            notes=list(self._overruled_flags()),
+            tuned_files=options.tuned.files if options.tuned else {},
+            failure=self._known_failure(weights) or first.failure,
+            hardware=self._hardware(),
+        )
+
+    def _image(self, runtime: str) -> str | None:
+        kind, slot = RUNTIMES[runtime], self.cards[0]
+        if self.setup.mounts and not kind.takes_mounts:
+            hint = "On bare metal, set PYTHONPATH or LD_LIBRARY_PATH with --env."
+            raise InputError("--mount needs a container.", hint)
+        if not kind.runs_in_image(slot.runtime_options):
+            return None
+        image = self.setup.image or self.engine.default_image(slot.gpu.arch, slot.gpu.vendor)
+        if image is None:
+            raise CannotRun(f"{self.engine.name} has no default image for this card; name one: --docker-image")
+        return image
+
+    def _weights(self) -> Weights | None:
+        weights = self.facts.weights.get(weights_key(self.setup))
+        if weights and weights.error and not self.workload.starts_engine:
+            weights = None  # a script's model need not be on the hub
+        needs_download = weights is None or weights.error or weights.missing
+        gated = self.model.gated or (weights and weights.gated)
+        if gated and needs_download and not self.facts.hub_token:
+            raise CannotRun(
+                "the model is gated and there is no token: accept its licence, and put HF_TOKEN in .config/tokens.yaml"
+            )
+        return weights
+
+    def _arguments(self) -> tuple[str, ...]:
+        if not (self.workload.starts_engine or self.points[0].takes_arguments):
+            return ()
+        self._refuse_secret_arguments()
+        given = self.setup.arguments(self.engine)
+        ours: list[str] = []
+        if self.random_weights and not self.engine.asks_for_random_weights(given):
+            ours += self.engine.random_weight_flags
+        if self.cards[0].gpu.vendor == "cpu" and self._has_usual_memory_share():
+            ours += self.engine.cpu_arguments(given, self.setup.variables())
+        return (*ours, *given)
+
+    def _has_usual_memory_share(self) -> bool:
+        share = self.setup.variables().get(SETTING_VARIABLES["gpu_memory_utilization"])
+        return share is not None and share.origin == DEFAULT and "gpu_memory_utilization" not in self.setup.settings
+
+    def _refuse_secret_arguments(self) -> None:
+        for arguments in self.setup.args:
+            for word in arguments.words:
+                flag = word.partition("=")[0].replace("_", "-")
+                if flag in _SECRET_FLAGS or self.facts.vault.redactor().text(word) != word:
+                    hint = "Everyone on the machine can read arguments. Pass it as a variable, in .config/tokens.yaml."
+                    raise InputError(f"{arguments.origin}: an argument for {self.model.name} holds a secret.", hint)
+
+    def _settings(self, args: Sequence[str]) -> dict[str, Any]:
+        if not self.workload.starts_engine:
+            return {}
+        given = self.setup.setting_values()
+        usual = {"prefix_caching": False, "embedding": self.model.type == "embedding", "seed": self.options.seed}
+        # The first mention of `given` only puts the user's settings first.
+        settings = {"tp": 1} | given | usual | settings_for(self.points) | given
+        settings["tp"] = self.setup.size("tp", self.engine)
+        if context := self._context(settings.get("max_model_len"), args):
+            settings["max_model_len"] = context
+        return settings
+
+    def _context(self, configured: int | None, args: Sequence[str]) -> int | None:
+        """What the longest point needs. A workspace's MAX_MODEL_LEN stands unless it is too short for that."""
+        needed = max(prepared.tokens for prepared in self.points)
+        context = configured
+        if not self.context_is_set and all(prepared.tokens_known for prepared in self.points):
+            context = max(needed + CONTEXT_MARGIN, configured or 0, self.least_context)
+            context = min(context, self.context_limit or context)
+        raw = self.engine.settings_in(args).get("max_model_len", "") if needed else ""
+        longest = int(raw) if raw.isdecimal() and len(raw) < 12 else context or self.context_limit
+        if longest and needed > longest:
+            raise CannotRun(f"{TOO_LONG} of {longest:,}")
+        return context
+
+    def _runtime_options(self) -> dict[str, Any]:
+        machine = self.facts.workspace.settings
+        usual = {"memory_limit": machine.memory_limit, "run_as_root": machine.run_as_root}
+        options = {name: value for name, value in usual.items() if value}
+        return options | self.options.runtime_options | self.cards[0].runtime_options
+
+    def _ram_bytes(self, weights: Weights | None, settings: dict[str, Any]) -> int:
+        gpu = self.cards[0].gpu
+        pool, host_ram = gpu.memory_bytes or 0, self.facts.machines[gpu.host].cpu.memory_bytes or 0
+        own = SCRIPT_RAM if self.points[0].script and not weights else ENGINE_RAM * len(self.cards)
+        # A pool larger than the host's RAM was set aside by the firmware, and is no part of it.
+        uses_host_ram = gpu.vendor == "cpu" or (gpu.integrated and pool <= host_ram)
+        if not uses_host_ram:
+            return own
+        if gpu.integrated and self.engine.has_memory_model and settings:  # it fills its whole share with cache
+            return own + int(pool * settings.get("gpu_memory_utilization", 1))
+        return own + (weights.weight_bytes if weights else 0)
+
+    def _warnings(self) -> Iterator[Notice]:
+        if self.random_weights:
+            yield notice("random-weights", "The weights are random: the speed is real, and the outputs mean nothing.")
+        for name, (text, origin) in self.setup.variables().items():
+            if name in VISIBILITY:
+                message = f"{origin} sets {name}. A job's GPUs are numbered from 0 without it."
+                yield notice("visibility-variable", message)
+            elif name in _LIBRARY_LOGGING and text not in ("", "0") and not self.points[0].script:
+                yield notice("library-logging", f"{origin} sets {name}, so logging slows the timed window.")
+        yield from tuned_warnings(self.model, self.cards, self.setup.image, self.options)
+        for slot in self.cards:
+            if slot.doubt:
+                yield notice("wrong-gpu", slot.doubt)
+        yield from self.points[0].warnings
+
+    def _overruled_flags(self) -> Iterator[str]:
+        for arguments in self.setup.args:
+            for name in sorted(arguments.overruled):
+                if name in self.setup.settings and name in self.engine.settings_in(arguments.words):
+                    winner = self.setup.settings[name].origin
+                    yield f"{name} is as {winner} sets it, and not as the arguments of {arguments.origin} do."
+
+    def _known_failure(self, weights: Weights | None) -> Failure | None:
+        if reason := self.facts.machines[self.cards[0].gpu.host].unreachable:
+            advice = "'llmdyno doctor' checks the connection. When it works, run this GPU's jobs again with --gpu."
+            return Failure(cause="host-unreachable", evidence=reason, advice=advice)
+        for slot in self.cards:
+            if slot.missing:
+                advice = (
+                    "See what 'llmdyno gpus' lists. Then correct .config/gpus.yaml, or let 'llmdyno init' add the card."
+                )
+                return Failure(cause="device-missing", evidence=slot.missing, advice=advice)
+        if weights and weights.error:
+            found = diagnose(self.facts.vault.redactor().text(weights.error), JobFacts(model=weights.name))
+            assert found is not None
+            return Failure(cause=found.cause, evidence=found.evidence, advice=found.advice)
+        return None
+
+    def _hardware(self) -> dict[str, Any]:
+        gpu = self.cards[0].gpu
+        if gpu.pool:  # the node is not known yet
+            return {}
+        machine = self.facts.machines[gpu.host]
+        return {"host": machine.name, "kernel": machine.kernel, "driver": machine.drivers[gpu.vendor]}
+
+
+def _lacks_draft(settings: dict[str, Any], args: Sequence[str]) -> str | None:
+    named = any(word.startswith(("--spec", "-sc", "--draft")) for word in args)
+    return NO_DRAFT if settings.get("speculation") == DRAFT_MODEL and not named else None

@@ -1,0 +1,57 @@
+"""The parts of a job's set-up, from the lowest to the highest."""
+
+from llmdyno.config import variables
+from llmdyno.config.env import Value
+from llmdyno.config.models import ModelEntry
+from llmdyno.hardware.inventory import Slot
+from llmdyno.plan.env import DEFAULT
+from llmdyno.plan.facts import Facts
+from llmdyno.plan.setup import Setup, merge
+from llmdyno.worker.engines import DEFAULT_ENGINE
+
+_DEFAULTS = Setup.of(
+    DEFAULT, engine=DEFAULT_ENGINE, env={name: Value(text, DEFAULT) for name, text in variables.DEFAULTS.items()}
+)
+_VENDOR_DEFAULTS = {"amd": Setup(env={"TORCH_BLAS_PREFER_HIPBLASLT": Value("1", DEFAULT)})}
+_NOTHING = Setup()
+
+
+def whole_setup(facts: Facts, model: ModelEntry, slot: Slot | None, asked: Setup) -> Setup:
+    """What the command asks for, over the workspace's files. With no slot, it holds what no card can change."""
+    machine = facts.workspace.settings
+    card_defaults = card_name = card_image = card_env = card_model_env = _NOTHING
+    if slot:
+        card_defaults = _VENDOR_DEFAULTS.get(slot.gpu.vendor, _NOTHING)
+        card_name = Setup(env={"DEVICE_NAME": Value(slot.gpu.name, "the GPU's name")})
+        card_image = Setup.of(slot.entry.where, image=slot.entry.image)
+        card_env = Setup(env=slot.entry.env)
+        card_model_env = Setup(env=slot.entry.model_env.get(model.name.casefold(), {}))
+    return merge(
+        _DEFAULTS,
+        card_defaults,
+        Setup(env=facts.forwarded),
+        Setup(env=facts.tokens),
+        card_name,
+        Setup.of(
+            "settings.yaml", engine=machine.engine, image=machine.image, python=machine.python, runtime=machine.runtime
+        ),
+        card_image,
+        _model_part(model),
+        card_env,
+        card_model_env,
+        asked,
+    )
+
+
+def _model_part(model: ModelEntry) -> Setup:
+    return Setup.of(
+        model.where,
+        model=model.name,
+        revision=model.revision,
+        random_weights=model.random_weights,
+        engine=model.engine,
+        image=model.image,
+        env=model.env,
+        settings={"tp": model.tp},
+        args=model.args,
+    )

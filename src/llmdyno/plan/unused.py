@@ -1,0 +1,61 @@
+"""Warnings for flags that would do nothing, lest a result be taken for what it is not."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from llmdyno.config.flags import FLAGS, flag_name
+from llmdyno.errors import Notice, ignored_flag
+from llmdyno.plan.job import Job
+from llmdyno.plan.setup import SETTING_VARIABLES, Setup
+from llmdyno.worker.engines import engine_named
+from llmdyno.worker.engines.flags import UnsupportedSetting, asks_for_something
+from llmdyno.workloads.base import Workload
+from llmdyno.workloads.options import FOR_EVERY_WORKLOAD, WorkOptions
+from llmdyno.workloads.serving import Serving
+
+
+def unused_work_flags(work: WorkOptions, workloads: Sequence[Workload[Any]]) -> Iterator[Notice]:
+    """`workloads` are those that the models run. A flag that only some of them take is named too."""
+    for key in work.given():
+        if key not in FLAGS or key in FOR_EVERY_WORKLOAD:
+            continue
+        flag = "--chat or --embeddings" if key == "endpoint" else flag_name(key)
+        lacking = [workload for workload in workloads if key not in workload.flags]
+        if lacking:
+            names = " and ".join(workload.name for workload in lacking)
+            offline = not any(workload.needs_server for workload in lacking)
+            advice = "; --conc or --rate loads a server" if offline and _is_for_servers(key) else ""
+            yield ignored_flag(flag, f"the {names} workload has no use for it{advice}")
+    if work.isl and work.prompts:
+        if any(workload.needs_server for workload in workloads):
+            yield ignored_flag("--isl", "the prompts have their own lengths")
+        elif any("isl" in workload.flags for workload in workloads):
+            yield ignored_flag("--prompts", "--isl asks for random prompts")
+    if work.requests_per_stream and (work.requests or work.duration or work.rate):
+        yield ignored_flag("--requests-per-stream", "--requests, --duration or --rate decides how many are sent")
+
+
+def _is_for_servers(key: str) -> bool:
+    return key in Serving.flags and key not in ("isl", "osl")
+
+
+def unused_setup_flags(asked: Setup, job: Job) -> Iterator[Notice]:
+    if job.image is None and asked.origins.get("image", "").startswith("--"):
+        yield ignored_flag("--image", "the job runs on bare metal")
+    engine = engine_named(job.engine)
+    raw = engine.settings_in(job.args)
+    for name, setting in asked.settings.items():
+        flag = flag_name(name)
+        if not setting.origin.startswith("--") or name == "tp":
+            continue
+        if not job.workload.starts_engine:
+            if name not in SETTING_VARIABLES:
+                yield ignored_flag(flag, "a script starts its own engine; --arg hands it flags")
+        elif name in raw and raw[name] != str(setting.value):
+            yield ignored_flag(flag, f"the engine's own flag for it, in --arg, sets {raw[name]}")
+        elif asks_for_something(setting.value) and setting.value != "none":
+            with suppress(UnsupportedSetting):
+                others = {other: value for other, value in job.settings.items() if other != name}
+                if engine.flags_for(job.settings) == engine.flags_for(others) and name not in job.settings_origin:
+                    yield ignored_flag(flag, f"it changes nothing in {engine.name} here")

@@ -1,0 +1,47 @@
+"""Decides which workload a model runs."""
+
+from typing import Any
+
+from llmdyno.config.models import ModelEntry
+from llmdyno.config.workspace import Workspace
+from llmdyno.errors import InputError
+from llmdyno.hub.weights import Weights
+from llmdyno.worker.protocol import BUILTIN_RUNNERS
+from llmdyno.workloads import WORKLOADS
+from llmdyno.workloads.base import Workload
+from llmdyno.workloads.offline import Embedding, Multimodal, Text
+from llmdyno.workloads.options import WorkOptions
+from llmdyno.workloads.script import Script, find_script
+from llmdyno.workloads.serving import Serving
+
+
+def workload_by_flags(workspace: Workspace, model: ModelEntry, work: WorkOptions) -> Workload[Any] | None:
+    """None where the workload follows the model's type."""
+    named = WORKLOADS.get(work.type or "")
+    if named and not named.selectable:  # a command's own, such as the probe
+        return named
+    if not work.asks_for_server:
+        return WORKLOADS[Script.name] if find_script(workspace, model, work) else named
+    own = named or WORKLOADS.get(model.type or "")
+    if own and "conc" in own.flags:
+        return own
+    if named or work.runner or work.script:
+        message = "--conc and --rate measure a server, and --type, --runner and --script choose offline work."
+        raise InputError(message, "Leave out one or the other. --prompts names a server's prompts.")
+    return WORKLOADS[Serving.name]
+
+
+def type_of(model: ModelEntry, work: WorkOptions, weights: Weights | None) -> str:
+    """As a flag or models.yaml says, or else as the model's files suggest."""
+    stated = work.type or model.type or BUILTIN_RUNNERS.get(work.runner or model.script or "")
+    if stated:
+        return stated
+    files = weights.files if weights else {}
+    if "modules.json" in files:
+        return Embedding.name
+    return Multimodal.name if "preprocessor_config.json" in files else Text.name
+
+
+def workload_of_type(model: ModelEntry) -> Workload[Any]:
+    """A script's model may have a type of its own, which only chooses its prompts."""
+    return WORKLOADS.get(model.type or "") or WORKLOADS[Text.name]
