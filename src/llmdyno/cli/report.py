@@ -16,6 +16,7 @@ def command(
         str | None, typer.Option("--format", metavar="NAME", help="html or markdown [default: by the file's name].")
     ] = None,
     title: Annotated[str, typer.Option(metavar="TEXT", help="Its heading.")] = "llmdyno report",
+    open_it: Annotated[bool, typer.Option("--open", help="Open it in the browser.")] = False,
     gpus: OnlyGpus = None,
     models: OnlyModels = None,
     as_json: JsonFlag = False,
@@ -31,4 +32,4 @@ def command(
     """
     from llmdyno.commands import publish
 
-    publish.report(publish.Request(sources or [], gpus or [], models or [], output, form), title)
+    publish.report(publish.Request(sources or [], gpus or [], models or [], output, form), title, open_it)

@@ -7,12 +7,12 @@ import signal
 import sys
 import tempfile
 import threading
-import webbrowser
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import ThreadingTCPServer
 
+from llmdyno.commands.browser import open_in_browser
 from llmdyno.errors import HostError, InputError
 from llmdyno.report.console import json_wanted, print_json, say
 from llmdyno.traces.chrome import chrome_lines
@@ -123,8 +123,6 @@ def open_trace(paths: list[Path], kind: str | None, rank: int | None, port: int 
             if "SSH_CONNECTION" in os.environ:
                 say(f"From your own machine, first run: ssh -L {port}:127.0.0.1:{port} THIS_HOST")
             say("Press Ctrl-C to stop.")
-            # With no desktop, Python would start a text browser in this terminal.
-            desktop = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & set(os.environ)
-            if browser and desktop:
-                threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+            if browser:
+                threading.Thread(target=open_in_browser, args=(url,), daemon=True).start()
             server.serve_forever()

@@ -33,7 +33,7 @@ def probe(options: LaunchOptions) -> int:
     return start(facts, make_plan(NAME, facts, jobs, planner.skipped, options), options)
 
 
-def _show(job: Job, run: Run) -> None:
+def show_limits(job: Job, run: Run) -> None:
     card, result = card_by_name(job.gpu.product or job.gpu.name), run.raw
     rows = []
     for name in filter(result["metrics"].__contains__, _FIGURES):
@@ -50,7 +50,7 @@ def drive(session: Session) -> Conclusion:
     runs, cards = session.run(), []
     for job in session.batch.jobs:
         for run in (run for run in session.batch.runs([job]) if run.raw["status"] == "ok"):
-            _show(job, run)
+            show_limits(job, run)
             if any(warning["code"] == "gpu-shared" for warning in run.raw["warnings"]):
                 say("These limits are not kept: another process was using the card.", style="yellow")
                 continue

@@ -44,7 +44,7 @@ def _format(request: Request, suffixes: Mapping[str, str], formats: Sequence[str
     return suffixes[suffix]
 
 
-def _deliver(text: str, output: str, default_name: str, selection: Selection) -> None:
+def _deliver(text: str, output: str, default_name: str, selection: Selection) -> Path | None:
     warn(selection.warnings)
     answer = {"count": len(selection.runs), "warnings": selection.warnings}
     if output == STDOUT:
@@ -52,7 +52,7 @@ def _deliver(text: str, output: str, default_name: str, selection: Selection) ->
             print_json(answer | {"text": text})
         else:
             sys.stdout.write(text)
-        return
+        return None
     path = Path(os.path.expanduser(output)).resolve()
     path = path / default_name if path.is_dir() else path
     if path.name == RESULT or any(path == run.dir.resolve() for run in selection.runs):
@@ -64,17 +64,25 @@ def _deliver(text: str, output: str, default_name: str, selection: Selection) ->
     say(f"Wrote {len(selection.runs):,} run{'s' * (len(selection.runs) != 1)} to {path}")
     if json_wanted():
         print_json(answer | {"path": str(path)})
+    return path
 
 
-def report(request: Request, title: str) -> None:
+def report(request: Request, title: str, open_it: bool = False) -> None:
     from llmdyno.report.html import render_html
     from llmdyno.report.markdown import render_markdown
 
+    if open_it and request.output == STDOUT:
+        raise InputError("--open needs a file to open.", "Give --output a path, or leave it out.")
     is_html = _format(request, _REPORT_SUFFIXES, ("html", "markdown")) == "html"
     selection = require_runs(request.sources, request.gpus, request.models)
     text = (render_html if is_html else render_markdown)(selection.runs, title, selection.warnings)
     name = "report.html" if is_html else "report.md"
-    _deliver(text, request.output or str(Workspace.find().logs / name), name, selection)
+    path = _deliver(text, request.output or str(Workspace.find().logs / name), name, selection)
+    if open_it and path:
+        from llmdyno.commands.browser import open_in_browser
+
+        if not open_in_browser(path.as_uri()):
+            say("There is no browser to open it in here. Copy the file to a desktop, or set BROWSER.", style="yellow")
 
 
 def _serving(runs: Sequence[Run], form: str) -> str:

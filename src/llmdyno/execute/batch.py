@@ -21,7 +21,7 @@ from llmdyno.execute.journal import OpenLaunch, Record
 from llmdyno.files import safe_name, write_atomically, write_json
 from llmdyno.plan.job import PLAN_FORMAT, Job, Plan
 from llmdyno.plan.upgrade import upgrade_job, upgrade_plan
-from llmdyno.results.store import RESULT, Run, new_batch_id, read_run
+from llmdyno.results.store import LATEST, RESULT, Run, new_batch_id, read_run
 from llmdyno.workloads.base import Point
 
 if TYPE_CHECKING:
@@ -92,13 +92,15 @@ class Batch:
             )
         for batch_id in found or reversed(ids):
             try:
-                plan = _read_plan(logs / ".batches" / batch_id / PLAN)
+                plan = read_plan(logs / ".batches" / batch_id / PLAN)
             except InputError:
                 if found:
                     raise
                 continue
             if found or plan.label == name:
                 return cls(logs, batch_id, plan)
+        if name == LATEST and ids:
+            return cls.open(logs, ids[-1])
         raise InputError(f"There is no batch '{name}' in {logs}.", suggest(name, ids[-10:]) or "Start one with 'run'.")
 
     def _replay(self) -> None:
@@ -299,7 +301,7 @@ def _numbered(jobs: Sequence[Job], before: int) -> list[Job]:
     return [msgspec.structs.replace(job, id=f"{before + number:04}") for number, job in enumerate(jobs, 1)]
 
 
-def _read_plan(file: Path) -> Plan:
+def read_plan(file: Path) -> Plan:
     try:
         stored = msgspec.json.decode(file.read_bytes(), type=dict)
         if stored.get("format", 0) > PLAN_FORMAT:

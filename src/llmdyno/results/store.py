@@ -20,6 +20,7 @@ from llmdyno.results.result import FORMAT, Result
 from llmdyno.stored import Json
 
 RESULT = "result.json"
+LATEST = "latest"  # names the newest batch, unless it is a label or a path
 MAX_RESULT_BYTES = 64 * 2**20
 # Links in a model's folder, into its newest run.
 NEWEST = ("cmd.log", "hipblaslt.log", "sorted_hipblaslt.log")
@@ -177,6 +178,9 @@ def scan_named(logs: Path, name: str) -> tuple[list[Run], list[UnreadableRun]]:
         found = [run for run in runs if getattr(run.result, key) == name]
         if found:
             return found, [] if key == "id" else unreadable
+    if name == LATEST and runs:
+        newest = runs[-1].result
+        return scan_named(logs, newest.batch or str(runs[-1].dir))
     for error in unreadable:
         if error.names or error.path.name.startswith(name):
             raise error

@@ -1,7 +1,9 @@
 """A run's analysis, kept beside it so that reports need not read its traces again."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,17 @@ from llmdyno.traces.locate import read_result
 FILE_NAME = "analysis.json"
 _LONG_TABLES = ("operators", "cpu_operators", "libraries", "roofline", "eager_roofline")
 _ROWS_KEPT = 200
+_keeps = ContextVar("keeps", default=True)
+
+
+@contextmanager
+def without_keeping() -> Iterator[None]:
+    """For a command that promises to write nothing."""
+    token = _keeps.set(False)
+    try:
+        yield
+    finally:
+        _keeps.reset(token)
 
 
 def stored_analysis(run_dir: Path) -> dict[str, Any]:
@@ -28,6 +41,7 @@ def stored_analysis(run_dir: Path) -> dict[str, Any]:
             return kept
     data = analyze(run_dir).to_json()
     data = data | {table: data[table][:_ROWS_KEPT] for table in _LONG_TABLES} | {"stamp": stamp}
-    with suppress(OSError):  # a read-only folder only loses the short cut
-        write_json(path, data)
+    if _keeps.get():
+        with suppress(OSError):  # a read-only folder only loses the short cut
+            write_json(path, data)
     return data
