@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.cli import missing
-from tests.support.sysroot import make_sysroot
+from tests.support.sysroot import make_sysroot, stop_counters
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -30,6 +30,7 @@ def workspace(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("LLMDYNO_WORKSPACE", str(root))
     monkeypatch.setenv("LLMDYNO_SYSROOT", str(tmp_path / "sysroot"))
+    stop_counters(tmp_path / "sysroot")  # or tests that run side by side would warn of each other
     monkeypatch.setenv("LLMDYNO_LEASE_DIR", str(tmp_path / "leases"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     return root

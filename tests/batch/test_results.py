@@ -149,14 +149,14 @@ def test_a_secret_that_is_one_of_our_words_is_masked_in_free_text_alone(runner, 
     script = runner(
         """
         import json, os
-        print("sorted by", os.environ["SORT_KEY"])
-        open("kept.txt", "w").write(os.environ["SORT_KEY"])
+        print("sorted by", os.environ["SOME_KEY"])
+        open("kept.txt", "w").write(os.environ["SOME_KEY"])
         metrics = {"output_throughput": 7, "status_code": 3}
         json.dump({"metrics": metrics}, open(os.environ["LLMDYNO_METRICS_FILE"], "w"))
         """
     )
 
-    [run] = llmdyno_json("run", "m", "--runner", script, *CPU, "--env", f"SORT_KEY={word}")["runs"]
+    [run] = llmdyno_json("run", "m", "--runner", script, *CPU, "--env", f"SOME_KEY={word}")["runs"]
 
     assert (run["status"], run["metrics"]["output_throughput"], run["metrics"]["status_code"]) == ("ok", 7, 3)
     assert Path(run["dir"], "cmd.log").read_text() == "sorted by [redacted]\n"

@@ -30,6 +30,17 @@ def test_a_table_survives_one_unreadable_model(qwen, tmp_path):
     assert "model-unreadable" in done.stderr and "memory-assumed" in done.stderr
 
 
+def test_among_several_cards_only_shared_memory_is_resized(qwen):
+    def gibibytes(cards):
+        done = llmdyno("--json", "fit", qwen, "--gpu", cards, "--memory", 64)
+        return [answer["memory_bytes"] / 2**30 for answer in json.loads(done.stdout)["results"]], done.stderr
+
+    assert gibibytes("9070xt,strix-halo")[0] == [16, 64]
+    assert gibibytes("mi300x")[0] == [64]
+    sizes, said = gibibytes("9070xt,7900xtx")
+    assert sizes == [16, 24] and "--memory is ignored" in said
+
+
 def test_a_user_adds_a_card_and_its_target(qwen, workspace):
     (workspace / ".config").mkdir()
     (workspace / ".config/cards.yaml").write_text(

@@ -137,7 +137,8 @@ def test_one_silent_card_makes_the_energy_null_not_low(tmp_path, second):
     [
         ({"throttle": lambda t: "thermal+power-cap" if t > 125 else ""}, ["throttled"]),
         ({"throttle": lambda t: "thermal" if t < 110 else ""}, []),
-        ({"throttle": lambda t: "power-cap"}, []),
+        ({"throttle": lambda t: "power-cap"}, ["at-power-cap"]),
+        ({"throttle": lambda t: "power-cap" if t > 128 else ""}, []),
         ({"throttle": lambda t: "lowered-cap"}, ["throttled"]),
         ({"clock_mhz": lambda t: 2500 - 15 * (t - 100)}, ["clock-drift"]),
         ({"clock_mhz": lambda t: 2500 if t > 109 else 500}, []),
@@ -145,6 +146,22 @@ def test_one_silent_card_makes_the_energy_null_not_low(tmp_path, second):
 )
 def test_warnings(tmp_path, card, codes):
     assert [warning["code"] for warning in summary(tmp_path, card)[2]] == codes
+
+
+@pytest.mark.parametrize("reason", ["power-cap", "lowered-cap"])
+def test_a_clock_that_sinks_at_the_power_cap_is_put_down_to_the_cap(tmp_path, reason):
+    card = {"throttle": lambda t: reason if t > 113 else "", "clock_mhz": lambda t: 2500 - 15 * (t - 100)}
+    said = " ".join(warning["message"] for warning in summary(tmp_path, card)[2])
+    assert "power cap" in said and "85% of the" in said and "2300 to 2100 MHz" in said
+    assert "Warm up" not in said
+
+
+def test_a_card_that_slept_at_the_launch_still_tells_its_cap(tmp_path):
+    sensors = AmdSensors(amd_card(tmp_path))
+    assert sensors.read()["throttle"] == ""
+    for name in ("power1_average", "power1_cap"):
+        (tmp_path / "hwmon/hwmon3" / name).write_text("300000000")
+    assert sensors.read()["throttle"] == "power-cap"
 
 
 def test_doubtful_energy_says_so(tmp_path):

@@ -16,7 +16,7 @@ from llmdyno.hardware.cards import all_cards
 from llmdyno.orchestrator.model_facts import model_named, recipe_for
 from llmdyno.plan.recipes import RecipeChoices, choose_variant, resolve
 from llmdyno.report import fit_cards, fit_text
-from llmdyno.report.console import json_wanted, print_json
+from llmdyno.report.console import json_wanted, print_json, warn
 from llmdyno.units import GIB
 
 
@@ -35,7 +35,7 @@ def fit(request: FitRequest) -> None:
     workspace = Workspace.find()
     devices = devices_named(request.gpus, workspace)
     if request.memory_gib:
-        devices = [replace(device, memory_bytes=int(request.memory_gib * GIB), note="") for device in devices]
+        devices = _resized(devices, int(request.memory_gib * GIB))
     names = list(dict.fromkeys(request.models)) or _listed_models(workspace)
     with ThreadPoolExecutor(4) as pool:
         facts = list(pool.map(lambda name: _gather(name, request, workspace, alone=len(names) == 1), names))
@@ -47,6 +47,19 @@ def fit(request: FitRequest) -> None:
         fit_text.show_answer(answers[0])
     else:
         fit_text.show_table(answers, len(devices))
+
+
+def _resized(devices: list[Device], memory_bytes: int) -> list[Device]:
+    """Among several cards, the size is meant for those that share the machine's memory."""
+    if len(devices) > 1 and not any(device.shared for device in devices):
+        message = "--memory is ignored: each of these cards has its own memory. Name one card to resize it."
+        warn([notice("flag-ignored", message)])
+    resized = []
+    for device in devices:
+        if device.shared or len(devices) == 1:
+            device = replace(device, memory_bytes=memory_bytes, note="")
+        resized.append(device)
+    return resized
 
 
 def show_cards(names: list[str]) -> None:

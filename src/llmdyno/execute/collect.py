@@ -14,14 +14,23 @@ from llmdyno.results.store import RESULT
 from llmdyno.units import format_bytes
 from llmdyno.worker import protocol
 from llmdyno.worker.redaction import Redactor
+from llmdyno.worker.scrub import is_withheld
 from llmdyno.worker.supervisor.log import END_FILES
 
 CHUNK = 2**20
 LOG_PART_BYTES = 16 * 2**20
 DISTINCT_LINES = 200_000
 LIBRARIES = ("hipblaslt", "rocblas", "miopen")
-_OURS = {RESULT, protocol.LOG, protocol.TELEMETRY, protocol.STACKS, "launches", "sorted_hipblaslt.log"}
-_NOT_KEPT = {protocol.EVENTS, protocol.EXIT, protocol.SCRIPT_METRICS, protocol.LOG, *END_FILES}
+_OURS = {
+    RESULT,
+    protocol.LOG,
+    protocol.TELEMETRY,
+    protocol.HOST_LOAD,
+    protocol.STACKS,
+    "launches",
+    "sorted_hipblaslt.log",
+}
+_NOT_KEPT = {protocol.EVENTS, protocol.EXIT, protocol.SCRIPT_METRICS, protocol.HOST_FACTS, protocol.LOG, *END_FILES}
 _SHOWN_AT_THE_TOP = ("samples.jsonl", protocol.TELEMETRY)
 
 
@@ -69,6 +78,15 @@ class Collector:
         if library_logs:
             with self._noting("the library logs"):
                 self._library_logs(log)
+        self._warn_of_withheld_files()
+
+    def _warn_of_withheld_files(self) -> None:
+        names = [path.name for path in regular_files(self.out) if is_withheld(path)]
+        if not names:
+            return
+        listed = ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+        message = f"A secret may be left in {listed}, which could not be masked. Bundles and artifacts leave it out."
+        self.warnings.append(notice("secret-in-file", message))
 
     @contextmanager
     def _noting(self, what: str) -> Iterator[None]:

@@ -30,6 +30,7 @@ from llmdyno.files import free_bytes
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.plan.env import Vault
 from llmdyno.plan.job import Job
+from llmdyno.results.host import read_facts
 from llmdyno.results.store import link_newest, write_result
 from llmdyno.units import format_bytes
 from llmdyno.worker import protocol
@@ -261,6 +262,7 @@ class JobRunner:
         log = self.redactor.mask(read_launch_log(out) + own_words.encode(errors="replace"))
         text = excerpt(log)
         record = make_record(launch, follower, ending, text, unwatched)
+        record.host_facts = read_facts(out / protocol.HOST_FACTS)
         record.points = point_reports(self.job, record, follower.events, ending, out, text)
         if record.cause == "disk-full":
             record.warnings += self.redactor.within(drop_large_files(out))

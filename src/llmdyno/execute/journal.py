@@ -112,6 +112,7 @@ class Record(Step, kw_only=True):
     waited_s: float | None = None
     exit_code: int | None = None
     placement: Placement | None = None
+    host_facts: Json = {}  # the machine's settings, as the launch found them
 
     @property
     def cause(self) -> str | None:

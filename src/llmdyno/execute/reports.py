@@ -11,7 +11,7 @@ from llmdyno.execute.runtimes.staging import describe_gpu
 from llmdyno.files import open_untrusted
 from llmdyno.metrics import number
 from llmdyno.plan.job import Job
-from llmdyno.results import engine_log, telemetry
+from llmdyno.results import engine_log, host, telemetry
 from llmdyno.results.result import Metrics
 from llmdyno.stored import Json
 from llmdyno.units import format_duration
@@ -39,6 +39,7 @@ def point_reports(
             _add_start_up(report, record.startup, log)
         if report.window:
             _add_telemetry(report, report.window, out, _cards(job, record))
+            _add_host_load(report, report.window, out, job, record)
             _void_if_suspended(report, report.window, events)
         reports[name] = report
     return reports
@@ -119,7 +120,17 @@ def _add_telemetry(report: PointReport, window: Window, out: Path, cards: list[J
     metrics, unmeasured, warnings = telemetry.summarize(out / protocol.TELEMETRY, dict(window), report.metrics, cards)
     report.metrics = {**metrics, **report.metrics}
     report.unmeasured = unmeasured | report.unmeasured
-    report.warnings += [notice(warning["code"], warning["message"]) for warning in warnings]
+    report.warnings += warnings
+
+
+def _add_host_load(report: PointReport, window: Window, out: Path, job: Job, record: Record) -> None:
+    has_own_cores = bool(job.gpu.cores)
+    load = host.summarize(
+        out / protocol.HOST_LOAD, window["start"], window["end"], () if has_own_cores else record.beside
+    )
+    report.metrics = load.metrics | report.metrics
+    report.unmeasured = load.unmeasured | report.unmeasured
+    report.warnings += load.warnings
 
 
 def _void_if_suspended(report: PointReport, window: Window, events: LaunchEvents) -> None:

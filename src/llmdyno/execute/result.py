@@ -15,6 +15,7 @@ from llmdyno.execute.steps import PointProgress
 from llmdyno.files import regular_files
 from llmdyno.plan.job import Job
 from llmdyno.results.doubts import with_doubts
+from llmdyno.results.host import add_facts
 from llmdyno.results.result import Annotations, CardFacts, Hardware, Launch, LibraryLog, Provenance, Result, TraceFile
 from llmdyno.results.review import review
 from llmdyno.stored import Json
@@ -50,7 +51,7 @@ def build_result(batch: Batch, job: Job, point: Point, progress: PointProgress) 
         launches=[_launch(record, point.id, record in progress.timed) for record in records],
         traces=_traces(folder),
         setup=_setup(batch, job, records, placement),
-        hardware=_hardware(job, placement),
+        hardware=_hardware(job, placement, [*progress.timed, *records]),
     )
     for name in Annotations.__struct_fields__:
         setattr(result, name, getattr(job, name))
@@ -119,11 +120,12 @@ def _placement(records: list[Record]) -> Placement:
     return Placement(hardware={}, setup={})
 
 
-def _hardware(job: Job, placement: Placement) -> Hardware:
+def _hardware(job: Job, placement: Placement, records: list[Record]) -> Hardware:
     facts = {"gpus": [describe_gpu(gpu) for gpu in job.gpus], **job.hardware, **placement["hardware"]}
     cards = facts.pop("gpus")
     hardware = Hardware.from_json(facts)
     hardware.gpus = [CardFacts.from_json(card) for card in cards]
+    add_facts(hardware, next((record.host_facts for record in records if record.host_facts), {}))
     return hardware
 
 

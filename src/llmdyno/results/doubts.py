@@ -70,6 +70,7 @@ DOUBTS: dict[str, Kinds] = {
     "wrong-gpu": EVERYTHING,
     # The card
     "above-the-limit": _only(Figures.SHARE_OF_LIMIT),
+    "at-power-cap": NOTHING,  # a steady clock at the default cap is the card's true speed
     "clock-drift": SPEEDS,
     "energy-includes-cpu": _only(Figures.ENERGY),
     "energy-short-window": _only(Figures.ENERGY),
@@ -146,7 +147,8 @@ _RESTS_ON = (
     (r"completed|retried|failed(_.*)?|short_share|requests_[a-z_]*(?<!_s)", _only(Figures.REQUEST_COUNTS)),
     (r"spec_decode_.*", _only(Figures.SPECULATION)),
     (r"weight_bytes|kv_cache_.*|peak_memory_bytes", _only(Figures.MEMORY)),
-    (r"peak_temperature_c|mean_.*clock_mhz|(mean_busy|power_capped)_percent|host_.*", _only(Figures.SENSORS)),
+    (r"peak_temperature_c|mean_.*clock_mhz|(mean_busy|power_capped)_percent", _only(Figures.SENSORS)),
+    (r"host_(other_cpu|steal|throttled)_percent|host_swapped_bytes", _only(Figures.SENSORS)),
 )
 
 Shown = Iterable[str | Figures | None]  # metrics' names, or kinds such as Figures.PROFILE. None is passed over.

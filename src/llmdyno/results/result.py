@@ -155,6 +155,15 @@ class CardFacts(Stored, kw_only=True):
     cores: tuple[int, ...] = ()
     folder: str | None = None
     uuid: str | None = None
+    performance_level: str | None = None
+    power_cap_w: float | None = None
+    pcie_link: str | None = None  # the most that its slot allows
+    vbios: str | None = None
+    firmware: str | None = None
+    unknown_facts: dict[str, str] = {}  # why each of the five above that is null is not known
+
+    def to_json(self) -> Json:
+        return _with_unknown_facts(super().to_json(), self.unknown_facts)
 
 
 class Hardware(Stored, kw_only=True):
@@ -164,6 +173,22 @@ class Hardware(Stored, kw_only=True):
     host: str | None = None
     kernel: str | None = None
     driver: str | None = None
+    cpu_model: str | None = None
+    cpu_governor: str | None = None
+    platform_profile: str | None = None
+    kernel_command_line: str | None = None
+    iommu: str | None = None
+    bios: str | None = None
+    mesa: str | None = None
+    unknown_facts: dict[str, str] = {}
+
+    def to_json(self) -> Json:
+        return _with_unknown_facts(super().to_json(), self.unknown_facts)
+
+
+def _with_unknown_facts(data: Json, reasons: dict[str, str]) -> Json:
+    """A fact that was looked for is written as null. A result from before it was looked for stays as it is."""
+    return data | {name: None for name in reasons if name not in data}
 
 
 class TraceFile(TypedDict):

@@ -33,6 +33,7 @@ def review(result: Result, folder: Path) -> None:
     result.warnings += _shares_above_the_limit(result)
     if not workload.steady_load:
         _drop_warning(result, "clock-drift")
+        _drop_warning(result, "power-cap")
 
 
 def _counted(result: Result, measured: list[Launch]) -> list[Launch]:

@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from llmdyno.errors import Notice, notice
 from llmdyno.files import open_untrusted
 from llmdyno.worker.sensors import COLUMNS, HARDWARE, LOWERED_CAP, POWER_CAP, THERMAL
 
@@ -17,11 +18,11 @@ MIN_COVERAGE = 0.8  # a sensor that answered for less of the window says nothing
 SHORT_WINDOW_S = 10  # power sampled on an H200 read 21% under its counter over 2 s, and 3.5% under over 10 s
 MIN_ENERGY_WINDOW_S = 0.5  # sensors refresh about ten times a second
 THROTTLED_SHARE = 0.05
+MOSTLY_CAPPED = 0.5
 CLOCK_DRIFT = 0.05
 _MARGIN_S = 10.0
 
 Series = list[tuple[float, float]]
-Notice = dict[str, str]
 _THROTTLE_ADVICE = {
     THERMAL: "it was at its temperature limit for {}. Check its cooling.",
     HARDWARE: "its hardware slowed it for {}. Check its power supply and cooling.",
@@ -35,18 +36,18 @@ class CardLog:
     throttle: list[tuple[float, str]] = field(default_factory=list)
 
 
-def _rows(path: Path) -> Iterator[list[str]]:
+def rows_of(path: Path, width: int) -> Iterator[list[str]]:
     with suppress(OSError), open_untrusted(path) as file:
         while (line := file.readline(1000)) and file.tell() < MAX_FILE_BYTES:
             cells = line.decode("ascii", "replace").rstrip("\r\n").split(",")
-            if len(cells) == len(COLUMNS) and line.endswith(b"\n"):
+            if len(cells) == width and line.endswith(b"\n"):
                 yield cells
 
 
 def read_log(path: Path, start: float = -math.inf, end: float = math.inf) -> dict[int, CardLog]:
     """Each card's readings between two times. Damaged rows and cells are left out."""
     cards: dict[int, CardLog] = {}
-    for cells in _rows(path):
+    for cells in rows_of(path, len(COLUMNS)):
         with suppress(ValueError):
             if not start <= (time := float(cells[0])) <= end or math.isinf(time):
                 continue
@@ -60,7 +61,7 @@ def read_log(path: Path, start: float = -math.inf, end: float = math.inf) -> dic
     return cards
 
 
-def _at(series: Series, time: float) -> float:
+def value_at(series: Series, time: float) -> float:
     index = bisect_left(series, (time, -1.0))
     if index in (0, len(series)):
         return series[min(index, len(series) - 1)][1]
@@ -78,7 +79,7 @@ def _cut(card: CardLog, name: str, start: float, end: float) -> Series:
     asked = sum(start_seen < time < end_seen for time, _ in card.throttle)
     if end_seen - start_seen < MIN_COVERAGE * (end - start) or len(inside) < MIN_COVERAGE * asked:
         return []
-    return [(start_seen, _at(series, start_seen)), *inside, (end_seen, _at(series, end_seen))]
+    return [(start_seen, value_at(series, start_seen)), *inside, (end_seen, value_at(series, end_seen))]
 
 
 def _mean(series: Series) -> float:
@@ -138,13 +139,13 @@ def _energy(
         "joules_per_output_token": joules / written if written else "no output tokens were counted",
         "joules_per_total_token": joules / tokens if tokens else "no tokens were counted",
     }
-    warnings = []
+    warnings: list[Notice] = []
     if end - start < SHORT_WINDOW_S and not all(counted for _, counted in readings):
         message = f"Energy comes from power samples, which are rough over less than {SHORT_WINDOW_S} s. Run for longer."
-        warnings.append({"code": "energy-short-window", "message": message})
+        warnings.append(notice("energy-short-window", message))
     if any(gpu.get("integrated") for gpu in gpus):
         message = "This GPU shares a power sensor with the CPU, so power and energy include the CPU's."
-        warnings.append({"code": "energy-includes-cpu", "message": message})
+        warnings.append(notice("energy-includes-cpu", message))
     return figures, warnings
 
 
@@ -153,17 +154,36 @@ def _throttled_share(card: CardLog, start: float, end: float, *reasons: str) -> 
     return sum(any(reason in flag for reason in reasons) for flag in flags) / max(len(flags), 1)
 
 
-def _card_warnings(name: str, card: CardLog, start: float, end: float) -> Iterator[Notice]:
-    for reason, advice in _THROTTLE_ADVICE.items():
-        if (share := _throttled_share(card, start, end, reason)) >= THROTTLED_SHARE:
-            yield {"code": "throttled", "message": f"{name} throttled: " + advice.format(f"{share:.0%} of the window")}
+def _clock_drift(card: CardLog, start: float, end: float) -> str | None:
     third = (end - start) / 3
     early, late = _cut(card, "clock_mhz", start, start + third), _cut(card, "clock_mhz", end - third, end)
-    if end - start >= SHORT_WINDOW_S and early and late:
-        before, after = _mean(early), _mean(late)
-        if before and abs(after / before - 1) > CLOCK_DRIFT:
-            message = f"{name}'s clock went from {before:.0f} to {after:.0f} MHz within the timed window."
-            yield {"code": "clock-drift", "message": f"{message} Warm up for longer, or check its cooling."}
+    if end - start < SHORT_WINDOW_S or not early or not late:
+        return None
+    before, after = _mean(early), _mean(late)
+    if not before or abs(after / before - 1) <= CLOCK_DRIFT:
+        return None
+    return f"clock went from {before:.0f} to {after:.0f} MHz"
+
+
+def _card_warnings(name: str, card: CardLog, start: float, end: float) -> Iterator[Notice]:
+    is_throttled = False
+    for reason, advice in _THROTTLE_ADVICE.items():
+        share = _throttled_share(card, start, end, reason)
+        if share >= THROTTLED_SHARE:
+            is_throttled = True
+            yield notice("throttled", f"{name} throttled: " + advice.format(f"{share:.0%} of the window"))
+    drift = _clock_drift(card, start, end)
+    capped = _throttled_share(card, start, end, POWER_CAP)
+    at_the_cap = f"{name} sat at its power cap for {capped:.0%} of the timed window"
+    if drift and capped >= THROTTLED_SHARE:
+        yield notice("power-cap", f"{at_the_cap}, and its {drift}. Its speed depends on the cap and on its cooling.")
+    elif capped >= MOSTLY_CAPPED:
+        yield notice("at-power-cap", f"{at_the_cap}, so the cap sets its speed.")
+    elif drift and is_throttled:
+        yield notice("clock-drift", f"{name}'s {drift} within the timed window, as it throttled.")
+    elif drift:
+        advice = "Warm up for longer, or check its cooling."
+        yield notice("clock-drift", f"{name}'s {drift} within the timed window. {advice}")
 
 
 def summarize(

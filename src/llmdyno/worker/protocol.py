@@ -17,6 +17,8 @@ EXIT = "exit.json"
 LOG = "cmd.log"
 STACKS = "stacks.txt"
 TELEMETRY = "telemetry.csv"
+HOST_LOAD = "host.csv"
+HOST_FACTS = "host.json"
 SCRIPT_FILES = "files"
 SCRIPT_METRICS = "metrics.json"
 LIBRARY_LOGS = "library"
@@ -52,6 +54,7 @@ class Spec(TypedDict):
     trace: str | None  # timed, eager or rocprof: which trace to take, into traces/<that>/
     gpus: list[dict[str, Any]]
     cores: list[int]
+    sysroot: str
     cache: str  # kept between launches of one image on one architecture
     listen: dict[str, Any] | None  # host and port, for a server that must be reached from outside
     script: list[str]

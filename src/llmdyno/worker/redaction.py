@@ -120,7 +120,7 @@ class Redactor:
         return self.mask(text.encode(errors="replace"), keep_length).decode(errors="replace")
 
     def for_names(self) -> "Redactor":
-        """For keys and other names. SORT_KEY=status looks like a secret, but a `status` there is a word of ours."""
+        """For keys and other names. MY_KEY=status looks like a secret, but a `status` there is a word of ours."""
         other = self.fresh()
         other.needles = [needle for needle in self.needles if not _PLAIN_WORDS.fullmatch(needle)]
         return other

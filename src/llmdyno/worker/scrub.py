@@ -12,7 +12,13 @@ from .redaction import Redactor
 # Added to the name of a file that may still hold a secret. Bundles and artifacts leave such files out.
 WITHHELD = ".withheld"
 _OUR_ROWS = (protocol.EVENTS, "samples.jsonl")  # a JSON object a line
-_OUR_TABLES = (protocol.SCRIPT_METRICS, protocol.TELEMETRY, protocol.EXIT)  # names and numbers
+_OUR_TABLES = (
+    protocol.SCRIPT_METRICS,
+    protocol.TELEMETRY,
+    protocol.HOST_LOAD,
+    protocol.HOST_FACTS,
+    protocol.EXIT,
+)  # names and numbers
 _TRACES = "traces"
 
 

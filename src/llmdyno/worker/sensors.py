@@ -55,10 +55,14 @@ class AmdSensors:
         self.device = Path(gpu["sysfs"])
         self.hwmon = min(self.device.glob("hwmon/hwmon*"), default=self.device / "hwmon")
         self.shares_memory = bool(gpu.get("integrated"))
+        self.has_counter = True
+        self.has_answered = False
+        self._read_limits()
+
+    def _read_limits(self) -> None:
         self.cap = _number(self.hwmon / "power1_cap", 1e-6)
         self.cap_reason = _cap_reason(self.cap, _number(self.hwmon / "power1_cap_default", 1e-6))
         self.heat_limits = {n: _number(self.hwmon / f"temp{n}_crit", 1e-3) for n in (1, 2, 3)}
-        self.has_counter = True
 
     def _energy(self) -> float | None:
         with suppress(OSError, struct.error):
@@ -73,6 +77,9 @@ class AmdSensors:
     def read(self) -> Reading:
         hwmon = self.hwmon
         power = _first(_number(hwmon / "power1_average", 1e-6), _number(hwmon / "power1_input", 1e-6))
+        if power is not None and not self.has_answered:  # a card that slept until now has not told its limits
+            self.has_answered = True
+            self._read_limits()
         heat = {n: value for n in self.heat_limits if (value := _number(hwmon / f"temp{n}_input", 1e-3)) is not None}
         memory = _number(self.device / "mem_info_vram_used")
         if self.shares_memory and memory is not None:
@@ -100,6 +107,7 @@ class NvidiaSensors:
 
     LIBRARY = "libnvidia-ml.so.1"
     _FIELD = struct.Struct("IIqqiiI4x")  # nvmlFieldValue_t, holding an unsigned int
+    TEXT_BYTES = 96  # more than any of NVML's versions needs
     _INSTANT_POWER = 186
     _SM_CLOCK, _MEMORY_CLOCK = 1, 2
 
@@ -112,16 +120,23 @@ class NvidiaSensors:
             find, key = self.nvml.nvmlDeviceGetHandleByPciBusId_v2, gpu["pci"]
         if self.nvml.nvmlInit_v2() or find(key.encode(), ctypes.byref(self.handle)):
             raise OSError(f"NVML does not know {key}")
-        cap = _cap_reason(self._get("EnforcedPowerLimit", "I"), self._get("PowerManagementDefaultLimit", "I"))
+        cap = _cap_reason(self.number("EnforcedPowerLimit", "I"), self.number("PowerManagementDefaultLimit", "I"))
         self.reasons = {THERMAL: 0x20 | 0x40, HARDWARE: 0x08 | 0x80, cap: 0x04}
 
-    def _get(self, name: str, layout: str, *arguments: int, scale: float = 1) -> float | None:
+    def number(self, name: str, layout: str, *arguments: int, scale: float = 1) -> float | None:
         """The last member of the C struct `layout` that a query fills."""
         query = getattr(self.nvml, f"nvmlDeviceGet{name}", None)
         answer = ctypes.create_string_buffer(64)
         if query is None or query(self.handle, *arguments, answer):
             return None
         return struct.unpack_from(layout, answer)[-1] * scale
+
+    def text(self, name: str, *arguments: int) -> str | None:
+        query = getattr(self.nvml, f"nvmlDeviceGet{name}", None)
+        answer = ctypes.create_string_buffer(self.TEXT_BYTES)
+        if query is None or query(self.handle, answer, *arguments):
+            return None
+        return answer.value.decode(errors="replace")
 
     def _power(self) -> float | None:
         # The plain query gives the last second's mean, which lags behind the start of a window.
@@ -131,18 +146,18 @@ class NvidiaSensors:
             *_, failed, milliwatts = self._FIELD.unpack_from(field)
             if not failed:
                 return milliwatts / 1000
-        return self._get("PowerUsage", "I", scale=1e-3)
+        return self.number("PowerUsage", "I", scale=1e-3)
 
     def read(self) -> Reading:
-        bits = _first(self._get("CurrentClocksEventReasons", "Q"), self._get("CurrentClocksThrottleReasons", "Q"))
+        bits = _first(self.number("CurrentClocksEventReasons", "Q"), self.number("CurrentClocksThrottleReasons", "Q"))
         return {
-            "energy_j": self._get("TotalEnergyConsumption", "Q", scale=1e-3),
+            "energy_j": self.number("TotalEnergyConsumption", "Q", scale=1e-3),
             "power_w": self._power(),
-            "temperature_c": self._get("Temperature", "I", 0),
-            "clock_mhz": self._get("ClockInfo", "I", self._SM_CLOCK),
-            "memory_clock_mhz": self._get("ClockInfo", "I", self._MEMORY_CLOCK),
-            "busy_percent": self._get("UtilizationRates", "I"),
-            "memory_bytes": self._get("MemoryInfo", "QQQ"),
+            "temperature_c": self.number("Temperature", "I", 0),
+            "clock_mhz": self.number("ClockInfo", "I", self._SM_CLOCK),
+            "memory_clock_mhz": self.number("ClockInfo", "I", self._MEMORY_CLOCK),
+            "busy_percent": self.number("UtilizationRates", "I"),
+            "memory_bytes": self.number("MemoryInfo", "QQQ"),
             "throttle": "+".join(reason for reason, mask in self.reasons.items() if int(bits or 0) & mask),
         }
 

@@ -124,6 +124,7 @@ def build_spec(launch: Launch, site: Site, view: View) -> protocol.Spec:
         trace=launch.trace,
         gpus=gpus,
         cores=sorted(core for gpu in job.gpus for core in gpu.cores),
+        sysroot=_sysroot(site, view),
         cache=view.cache,
         listen=job.publish and {"host": view.listen_host or job.publish[0], "port": job.publish[1]},
         script=[inputs.get(word, word) for word in job.script],
@@ -143,6 +144,13 @@ def build_spec(launch: Launch, site: Site, view: View) -> protocol.Spec:
         owner=None,
         owned=[],
     )
+
+
+def _sysroot(site: Site, view: View) -> str:
+    """The machine's own /sys and /proc are there in any container. A stand-in for them must be mounted."""
+    if site.root == Path("/") or not (site.host or site.root.is_dir()):
+        return "/"
+    return view.see(site.root)
 
 
 def write_inputs(folder: Path, launch: Launch, spec: protocol.Spec) -> None:

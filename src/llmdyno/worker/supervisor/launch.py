@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import protocol
+from ..host_watch import HostWatch
 from ..redaction import Redactor
 from ..scrub import scrub
 from ..sensors import Sampler
@@ -92,6 +93,8 @@ class Supervisor:
         kills = processes.out_of_memory_kills()
         sampler = Sampler(self.spec["gpus"], self.out / protocol.TELEMETRY)
         sampler.start()
+        host = HostWatch(Path(self.spec["sysroot"]), self.spec["gpus"], self.out)
+        host.start()
         try:
             for command in steps.commands(self.launch, self.spec):
                 if self.record["ended"] or self.record["code"]:
@@ -101,6 +104,7 @@ class Supervisor:
             now = time.monotonic()
             self.record.update({"start": self.began, "end": now, "seconds": now - self.began})
             sampler.stop()
+            host.stop()
         if self.record["code"] and processes.out_of_memory_kills() > kills:
             self.end("host-out-of-memory")
         if self.record["code"] and os.statvfs(self.out).f_bavail == 0:
