@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from llmdyno.config.yamlfile import parse_yaml
 from llmdyno.errors import InputError
 from llmdyno.text import decode, encoding_by_start, read_text
+from llmdyno.traces.source import Source
 from tests.support.in_process import llmdyno
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\ufeff\0"))
@@ -76,3 +77,12 @@ def test_memory_follows_neither_the_limit_nor_a_file_past_it(tmp_path):
 def test_a_long_run_of_blanks_is_read_in_linear_time(tmp_path, filler):
     (path := tmp_path / "f").write_bytes(f"a: |\n  b\n  {filler * 1_000_000}  c\n".encode())
     assert parse_yaml(read_text(path), "f").plain()["a"].split() == ["b", "c"]
+
+
+def test_a_trace_with_a_stray_byte_is_warned_of_but_a_database_is_not(tmp_path, capsys):
+    for name, content in (("t.json", b'[\n"caf\xe9"]\n'), ("t.db", b"SQLite format 3\0\x81\xff\0\0")):
+        (tmp_path / name).write_bytes(content)
+        assert b"".join(Source(tmp_path / name).chunks()) == content
+
+    [warning] = capsys.readouterr().err.splitlines()
+    assert "t.json:2: this line is not UTF-8, so the file was read as UTF-8, with its bad bytes replaced" in warning
