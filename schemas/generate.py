@@ -11,6 +11,7 @@ from llmdyno.config.models import models_file
 from llmdyno.config.profiles import PROFILE_FILE
 from llmdyno.config.prompts import prompts_file
 from llmdyno.config.settings import settings_file
+from llmdyno.config.sweep_file import sweeps_file
 from llmdyno.hardware.cards_file import CARDS_FILE
 from llmdyno.tune.space_file import space_file
 from llmdyno.workloads import TYPES
@@ -24,6 +25,7 @@ def schemas():
         "tokens": TOKENS_FILE,
         "env_vars": ENV_VARS_FILE,
         "prompts": prompts_file(),
+        "sweeps": sweeps_file(),
         "tune": space_file(),
         "profile": PROFILE_FILE,
         "cards": CARDS_FILE,

@@ -110,7 +110,7 @@ def generated():
 
 
 def test_the_files_are_what_the_generator_writes():
-    assert {file.stem for file in REPOSITORY.glob("schemas/*.json")} == set(READERS)
+    assert {file.stem for file in REPOSITORY.glob("schemas/*.json")} == set(READERS) == set(generated())
     for name, written in generated().items():
         Draft7Validator.check_schema(written)
         assert written == schema(name), "run schemas/generate.py"
@@ -122,12 +122,13 @@ def test_an_engine_that_is_added_to_the_table_is_taken_by_each_file_and_schema(w
         "models": "models: [{name: m, engine: toy}]",
         "settings": "engine: toy",
         "profile": "{model: m, engine: toy}",
+        "sweeps": "{model: m, engine: toy}",
         "tune": "toy: {a: {flag: --a, values: [1]}}",
     }
     for name, text in texts.items():
         READERS[name](write(workspace / f"{name}.yaml", text))
         assert Draft7Validator(generated()[name]).is_valid(yaml.safe_load(text))
-        assert complaints(name, text)
+        assert complaints(name, text) or name == "sweeps"  # whose engine may be a list with commas
 
 
 @pytest.mark.parametrize("name", SHIPPED)

@@ -215,13 +215,14 @@ class Record(Kind):
         return bool(key.required) and key.name not in self.any_of
 
     def schema(self, shared: dict[str, Schema]) -> Schema:
-        schema = self.map_schema(shared)
         if self.shorthand:
-            return {"anyOf": [self.keys[self.shorthand].kind.schema(shared), schema]}
-        if self.named:
-            shared[self.noun] = schema
-            return {"$ref": f"#/definitions/{self.noun}"}
-        return schema
+            return {"anyOf": [self.keys[self.shorthand].kind.schema(shared), self.map_schema(shared)]}
+        if not self.named:
+            return self.map_schema(shared)
+        if self.noun not in shared:
+            shared[self.noun] = {}  # first, since a record may hold itself
+            shared[self.noun] = self.map_schema(shared)
+        return {"$ref": f"#/definitions/{self.noun}"}
 
     def map_schema(self, shared: dict[str, Schema]) -> Schema:
         properties = {}

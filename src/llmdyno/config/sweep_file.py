@@ -5,16 +5,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from llmdyno.config.env import NAME
-from llmdyno.config.flags import AXES, OPTIONS
-from llmdyno.config.models import read_arguments
-from llmdyno.config.sweep_values import Parser, from_flag
+from llmdyno.config.env import NAME, NAME_SCHEMA
+from llmdyno.config.flags import AXES, FLAGS, OPTIONS, Flag
+from llmdyno.config.kinds import (
+    SCALAR_SCHEMA,
+    Custom,
+    Fields,
+    File,
+    Key,
+    Kind,
+    MapOf,
+    Record,
+    Schema,
+    Text,
+    one_or_more,
+)
+from llmdyno.config.models import ARGS
+from llmdyno.config.sweep_values import Choice, Parser, from_flag, limits
 from llmdyno.config.yamlfile import Node
 from llmdyno.errors import InputError, suggest
 
 FLAGS_KEY = "sweep"  # of a sweep that flags alone describe
-_SYNONYMS = {"concurrency": "conc", "models": "model", "seq_lens": "seq_len", "dp_attn": "dp_attention"}
-_KEYS = [*AXES, *OPTIONS, "env", "args", "variants", "description"]
+_SYNONYMS = {"concurrency": "conc", "models": "model", "seq-lens": "seq-len", "dp-attn": "dp-attention"}
+_LIMITS_SCHEMA = {"type": ["string", "object", "array"]}
 
 
 @dataclass(frozen=True)
@@ -71,52 +84,130 @@ def is_sweep_file(root: Node) -> bool:
 
 
 def read_sweeps(root: Node) -> list[Entry]:
+    entries = []
+    for key, fields in sweeps_file().read(root, "the file").items():
+        base = _sweep(key, fields)
+        variants = []
+        for label, variant in fields.get("variants", {}).items():
+            if "variants" in variant:
+                raise variant.nodes["variants"].key_error(
+                    "a variant cannot have variants.", "List them all one level up."
+                )
+            variants.append(base.under(_sweep(key, variant), f"{key}-{label}"))
+        entries += [Entry(sweep.key, family=key, sweeps=[sweep]) for sweep in variants or [base]]
+    return entries
+
+
+def _sweep(key: str, fields: Fields) -> Sweep:
+    node = fields.node
+    sweep = Sweep(
+        key,
+        env=fields.get("env", {}),
+        args=fields.get("args", []),
+        where=f"{node.source}:{node.key_line or node.line}",
+    )
+    for name in fields.nodes:
+        flag = name.replace("-", "_")
+        if flag in AXES:
+            sweep.axes[flag] = fields[name]
+        elif flag in OPTIONS:
+            sweep.options[flag] = fields[name]
+    return sweep
+
+
+def sweeps_file() -> Kind:
+    """The keys of a sweep are the work flags and the set-up flags, and a few of its own."""
+    variables = MapOf(Custom(_read_swept_texts, one_or_more(SCALAR_SCHEMA)), names=Custom(_read_variable, NAME_SCHEMA))
+    sweep = _SweepRecord(
+        "sweep",
+        [
+            *(Key(flag.key.replace("_", "-"), _FlagValue(flag), flag.help) for flag in FLAGS.values()),
+            Key("env", variables, "Variables. A list of values is swept."),
+            ARGS,
+            Key("description", Text(schema=SCALAR_SCHEMA), "For people."),
+        ],
+        named=True,
+    )
+    sweep.keys["variants"] = Key("variants", MapOf(sweep), "Named changes to this sweep.")
+    return _SweepsFile(sweep)
+
+
+class _SweepsFile(Kind):
     """The file's `sweeps:`. A file with the keys of a single sweep at its top is named after itself."""
-    if "sweeps" not in root.mapping("the file"):
-        return _read_sweep(Path(root.source).stem, root)
-    entries = root.sections(["sweeps"]).get("sweeps")
-    if entries is None or not entries.mapping("sweeps"):
-        raise root.error("'sweeps' is empty.", "List each sweep under it, by name.")
-    return [sweep for key, node in entries.mapping("sweeps").items() for sweep in _read_sweep(key, node)]
+
+    def __init__(self, sweep: Record) -> None:
+        self.sweep = sweep
+        self.several = File("file", [Key("sweeps", MapOf(sweep), "Each sweep, by its key.")])
+
+    def read(self, node: Node, what: str) -> dict[str, Fields]:
+        if "sweeps" not in node.mapping(what):
+            key = Path(node.source).stem
+            return {key: self.sweep.read(node, key)}
+        sweeps = self.several.read(node, what).get("sweeps")
+        if not sweeps:
+            raise node.error("'sweeps' is empty.", "List each sweep under it, by name.")
+        return sweeps
+
+    def schema(self, shared: dict[str, Schema]) -> Schema:
+        return {"if": {"required": ["sweeps"]}, "then": self.several.schema(shared), "else": self.sweep.schema(shared)}
 
 
-def _read_sweep(key: str, node: Node) -> list[Entry]:
-    base, variants = _read_keys(key, node)
-    found = []
-    for label, entry in variants.mapping("variants").items() if variants else ():
-        variant, nested = _read_keys(f"{key}-{label}", entry)
-        if nested:
-            raise nested.key_error("a variant cannot have variants.", "List them all one level up.")
-        found.append(base.under(variant, variant.key))
-    return [Entry(sweep.key, family=key, sweeps=[sweep]) for sweep in found or [base]]
+class _SweepRecord(Record):
+    """Its keys are spelled as freely as flags are: in either case, with - or _, or by a synonym."""
+
+    def read(self, node: Node, what: str) -> Fields:
+        own: dict[str, Node] = {}
+        for typed, entry in node.mapping(f"the sweep '{what}'").items():
+            name = typed.strip().lower().replace("_", "-")
+            name = _SYNONYMS.get(name, name)
+            if name not in self.keys:
+                hint = suggest(typed, [*self.keys, *_SYNONYMS])
+                raise entry.key_error(f"unknown key '{typed}' in the sweep '{what}'.", hint)
+            if name in own:
+                raise entry.key_error(f"'{typed}' is set twice (first on line {own[name].key_line}).", "Keep one.")
+            if not entry.is_null:
+                own[name] = entry
+        return Fields(self, node, own)
+
+    def map_schema(self, shared: dict[str, Schema]) -> Schema:
+        spellings = _SYNONYMS | {name: name for name in self.keys if "-" in name}
+        patterns = {}
+        for spelling, name in spellings.items():
+            patterns[f"^{spelling.replace('-', '[-_]')}$"] = {"$ref": f"#/definitions/{self.noun}/properties/{name}"}
+        return super().map_schema(shared) | {"patternProperties": patterns}
 
 
-def _read_keys(key: str, node: Node) -> tuple[Sweep, Node | None]:
-    sweep = Sweep(key, where=f"{node.source}:{node.key_line or node.line}")
-    entries: dict[str, Node] = {}
-    for typed, entry in node.mapping(f"the sweep '{key}'").items():
-        word = typed.strip().lower().replace("-", "_")
-        if (word := _SYNONYMS.get(word, word)) not in _KEYS:
-            hint = suggest(typed, (known.replace("_", "-") for known in (*_KEYS, *_SYNONYMS)))
-            raise entry.key_error(f"unknown key '{typed}' in the sweep '{key}'.", hint)
-        if word in entries:
-            raise entry.key_error(f"'{typed}' is set twice (first on line {entries[word].key_line}).", "Keep one.")
-        if not entry.is_null:
-            entries[word] = entry
-    for word, entry in entries.items():
-        if word in AXES:
-            items = _values(entry, word)
-            sweep.axes[word] = [value for item in items for value in from_node(item, word, AXES[word])]
-        elif word in OPTIONS:
-            sweep.options[word] = from_node(
-                _one_line(entry) if word in ("slo", "goodput") else entry, word, OPTIONS[word]
-            )
-    for variable, entry in entries["env"].mapping("env").items() if "env" in entries else ():
-        if not NAME.fullmatch(variable):
-            raise entry.key_error("a key of env is not a variable's name.", "Write one 'NAME: value' a line.")
-        sweep.env[variable] = [item.text(variable) for item in _values(entry, variable)]
-    sweep.args.extend(read_arguments(entries["args"]) if "args" in entries else ())
-    return sweep, entries.get("variants")
+class _FlagValue(Kind):
+    """What the flag of the same name takes, or a list of such."""
+
+    def __init__(self, flag: Flag) -> None:
+        self.flag = flag
+
+    def read(self, node: Node, what: str) -> Any:
+        if self.flag.varies:
+            return [value for item in _values(node, what) for value in from_node(item, what, AXES[self.flag.key])]
+        if self.flag.parse is limits:
+            node = _one_line(node)
+        return from_node(node, what, self.flag.parse)
+
+    def schema(self, shared: dict[str, Schema]) -> Schema:
+        if self.flag.varies:
+            return one_or_more(SCALAR_SCHEMA)
+        if self.flag.parse is limits:
+            return _LIMITS_SCHEMA
+        if isinstance(self.flag.parse, Choice):
+            return {"enum": list(self.flag.parse.names)}
+        return SCALAR_SCHEMA
+
+
+def _read_variable(node: Node, what: str) -> str:
+    if not NAME.fullmatch(node.text(what)):
+        raise node.error("a key of env is not a variable's name.", "Write one 'NAME: value' a line.")
+    return node.text(what)
+
+
+def _read_swept_texts(node: Node, what: str) -> list[str]:
+    return [item.text(what) for item in _values(node, what)]
 
 
 def _values(node: Node, what: str) -> list[Node]:

@@ -43,13 +43,20 @@ def positive(most: float) -> Parser:
     return parse
 
 
-def choice(choices: Iterable[str]) -> Parser:
-    def parse(text: str) -> str:
-        if text.lower() not in choices:
-            raise InputError(f"'{text}' is not known.", suggest(text, choices))
+class Choice:
+    """A parser whose names a schema can list."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = names
+
+    def __call__(self, text: str) -> str:
+        if text.lower() not in self.names:
+            raise InputError(f"'{text}' is not known.", suggest(text, self.names))
         return text.lower()
 
-    return parse
+
+def choice(names: Iterable[str]) -> Parser:
+    return Choice(names)
 
 
 def boolean(text: str) -> bool:
@@ -170,8 +177,7 @@ def seconds(text: str) -> float:
     return value
 
 
-def endpoint(text: str) -> str:
-    return choice(("completions", "chat", "embeddings"))(text)
+endpoint = choice(("completions", "chat", "embeddings"))
 
 
 def from_flag(flag: str, parse: Parser, text: object) -> Any:
