@@ -4,7 +4,6 @@ import os
 import secrets
 import shutil
 import signal
-import sys
 import tempfile
 import threading
 from contextlib import suppress

@@ -111,7 +111,7 @@ class JobBench:
         if not all(found):
             raise InputError(f"Some runs of batch {self.batch.id} were removed, so it cannot go on.", "Tune anew.")
         for request, [run] in zip(requests, found, strict=True):
-            if request.trace and run.raw["traces"]:
+            if request.trace and run.result.traces:
                 self._surveys.setdefault(request.setup.choices, run)
         measured = [measurement(run, self.manifest.order) for [run] in found]
         self._longest = max(self._longest, *(m.seconds for m in measured))
@@ -123,7 +123,7 @@ class JobBench:
     def survey(self, tuner: Tuner) -> Run | None:
         """A run with the shapes of the best settings so far. None if there is no time for one."""
         best = tuner.best
-        if not (run := self.traced(best)) or not run.raw["point"].get("survey"):
+        if not (run := self.traced(best)) or not run.result.point.survey:
             if not tuner.affords(2 * tuner.cost(best)):
                 return None
             job = jobs.surveyed(self.job(best))
@@ -141,29 +141,30 @@ class JobBench:
 
 def analysis_of(run: Run | None) -> dict[str, Any]:
     try:
-        return stored_analysis(run.dir) if run and run.raw["traces"] else {}
+        return stored_analysis(run.dir) if run and run.result.traces else {}
     except InputError:
         return {}
 
 
 def measurement(run: Run, order: Order) -> Measurement:
-    result, metrics = run.raw, run.raw["metrics"]
-    timed = [launch for launch in result["launches"] if launch["kind"] == "timed"]
-    seconds, where = timed[-1]["seconds"] if timed else 0.0, str(run.dir)
-    if result["status"] != "ok":
-        cause = "timeout" if result["status"] == "timeout" else (result["failure"] or {}).get("cause", "unknown")
+    result, metrics = run.result, run.result.metrics
+    timed = result.timed_launches()
+    seconds, where = timed[-1].seconds or 0.0, str(run.dir)
+    if not result.is_ok:
+        cause = result.failure["cause"] if result.failure else "unknown"
+        cause = "timeout" if result.status == "timeout" else cause
         return Measurement(None, seconds, cause, run=where)
     if not (figure := number(metrics.get(order.metric))):
-        why = result["unmeasured"].get(order.metric, "it was not reported")
+        why = result.unmeasured.get(order.metric, "it was not reported")
         return Measurement(None, seconds, f"no {order.metric}: {why}", run=where)
     if metrics.get("failed"):  # it would be fast at others' cost
         return Measurement(None, seconds, f"{metrics['failed']:g} requests failed", run=where)
     return Measurement(
         order.score(figure),
         seconds,
-        ended_early=any(warning["code"] == "ended-early" for warning in result["warnings"]),
+        ended_early=result.has_warning("ended-early"),
         over_limit=_over_limit(metrics, order),
-        quality=folder.read_json(run.dir / timed[-1]["dir"] / "quality.json"),
+        quality=folder.read_json(run.dir / (timed[-1].dir or "") / "quality.json"),
         metrics=metrics,
         run=where,
     )

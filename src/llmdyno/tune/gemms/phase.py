@@ -39,7 +39,7 @@ def tune_gemms(tuner: Tuner, bench: JobBench) -> None:
         seconds = tuner.spare() - tuner.cost(tuner.best)  # the rest is for the launch that proves it
         tuning = jobs.side_job(job, "gemm_tuning", [{"id": "gemms", "seconds": seconds, **untuned}])
         [[run]] = bench.launch([(tuning, "gemms", "tuning")], tuner.spare())
-        for role, note in (run.raw.get("tuners") or {}).items():
+        for role, note in (run.result.unknown or {}).get("tuners", {}).items():
             if note:
                 bench.remark("gemms", f"{TITLES[role]}: {note}")
         bench.remember(lambda: _keep_finished(run, store))
@@ -74,8 +74,8 @@ def _work(survey: Run, job: Job, bench: JobBench) -> dict[str, Any]:
 
 def _store(bench: JobBench, survey: Run, work: dict[str, Any]) -> Path:
     """A tuner's choices hold for one build of the libraries and one architecture."""
-    setup, gpu = survey.raw["setup"], bench.manifest.baseline.gpu
-    build = (setup.get("image_id") or short_hash(json.dumps(setup["versions"]), 20)).removeprefix("sha256:")[:20]
+    setup, gpu = survey.result.setup, bench.manifest.baseline.gpu
+    build = (setup.image_id or short_hash(json.dumps(setup.versions), 20)).removeprefix("sha256:")[:20]
     shapes = {role: sorted(items) if isinstance(items, list) else items for role, items in work.items()}
     own = short_hash(json.dumps([gpu.product, shapes]), 12)
     return bench.session.workspace.cache / "gemms" / safe_name(f"{build}-{gpu.arch}") / own
@@ -83,7 +83,7 @@ def _store(bench: JobBench, survey: Run, work: dict[str, Any]) -> Path:
 
 def _keep_finished(run: Run, store: Path) -> None:
     """What a tuner left half done serves this run alone, so that a larger budget does it all."""
-    for role, note in (run.raw.get("tuners") or {}).items():
+    for role, note in (run.result.unknown or {}).get("tuners", {}).items():
         if note is None and (content := read_bytes(run.dir / _MADE[role])):
             write_atomically(store / _MADE[role], content)
 
@@ -107,8 +107,8 @@ def _try(tuner: Tuner, bench: JobBench, role: str, file: str | None) -> bool:
     job, variables = jobs.shortened(bench.job(candidate)), gemms.PROOFS[role][0]
     job = replace(job, env=job.env | variables, env_origin=job.env_origin | dict.fromkeys(variables, "tune"))
     [[run]] = bench.launch([(job, "proof", str(candidate))], tuner.left())
-    if run.raw["status"] != "ok":
-        return tuner.reject(title, f"a launch with it failed ({(run.raw['failure'] or {}).get('cause')})")
+    if not run.result.is_ok:
+        return tuner.reject(title, f"a launch with it failed ({run.result.failure and run.result.failure['cause']})")
     if not (used := gemms.uses(role, _log(run))):
         return tuner.reject(title, "the next launch did not use it")
     bench.remark("gemms", f"{title}: the next launch used {used} of the tuned entries")

@@ -69,7 +69,9 @@ def check_job(job: Job, files: list[tuple[str, Path]], cases: dict[str, Any], we
 
 
 def report_of(run: Run) -> dict[str, Any]:
-    return run.raw.get("check") or {"error": (run.raw["failure"] or {}).get("evidence", run.raw["status"])}
+    result = run.result
+    error = result.failure["evidence"] if result.failure else result.status
+    return (result.unknown or {}).get("check") or {"error": error}
 
 
 def open_task(logs: Path, task: Path) -> tuple[Batch, Manifest, str, dict[str, Any]]:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno.execute.batch import batch_ids
-from llmdyno.metrics import number
 from llmdyno.plan.job import Job
 from llmdyno.results.store import scan_runs
 from llmdyno.tune.folder import read_state
@@ -38,10 +37,10 @@ def _best_run(logs: Path, job: Job, order: Order) -> Iterator[Mapping[str, Any]]
     """Of a sweep at this load. Its axes are named as the knobs are."""
     results = [
         result
-        for result in (run.raw for run in scan_runs(logs / job.folder)[0])
-        if result.get("engine") == job.engine and "tune" not in result and number(result["metrics"].get(order.metric))
-        if all(result.get("point", {}).get(name) == getattr(order, name) for name in ("conc", "isl", "osl"))
+        for result in (run.result for run in scan_runs(logs / job.folder)[0])
+        if result.engine == job.engine and not result.tune and result.figure(order.metric)
+        if all(getattr(result.point, name, None) == getattr(order, name) for name in ("conc", "isl", "osl"))
     ]
     if results:
-        best = max(results, key=lambda result: order.score(result["metrics"][order.metric]))
-        yield best.get("setup", {}).get("settings", {})
+        best = max(results, key=lambda result: order.score(result.figure(order.metric) or 1))
+        yield best.setup.settings
