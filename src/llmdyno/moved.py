@@ -75,6 +75,7 @@ MOVED = {
 
 # Inner modules that were replaced rather than moved, and what does their job.
 RETIRED: dict[str, str] = {
+    "llmdyno.analysis.workloads": "llmdyno.workloads",
     "llmdyno.cli.load_options": "llmdyno.config.flags",
     "llmdyno.commands.setups": "llmdyno.plan.setup",
     "llmdyno.commands.workloads": "llmdyno.workloads",

@@ -8,6 +8,7 @@ from llmdyno.cli.sides import parse_side
 from llmdyno.commands.baseline import lacking_figures
 from llmdyno.errors import InputError
 from llmdyno.metrics import direction
+from llmdyno.results.result import Result
 from llmdyno.results.store import read_run
 from tests.numbers.stored import QUIET, write_run
 from tests.support.in_process import llmdyno, llmdyno_json
@@ -30,7 +31,7 @@ def outputs(texts):
 
 
 def check(a, b, **more):
-    return check_outputs({"model": "m", "outputs": a}, {"model": "m", "outputs": b} | more).status
+    return check_outputs(Result(model="m", outputs=a), Result.from_json({"model": "m", "outputs": b} | more)).status
 
 
 def test_stored_runs_give_a_verdict_and_what_differs(logs):
@@ -93,7 +94,7 @@ def test_unlike_workloads_are_refused(logs, change, words):
     [
         (["--metric", "median_tpt_ms"], "Did you mean 'median_tpot_ms'"),
         (["--metric", "mean_clock_mhz"], "--better"),
-        (["--threshold", "3"], "such as 3%"),
+        (["--threshold", "0.7"], "such as 3%"),
         (["--threshold", "nan"], "such as 3%"),
         (["--docker-image", "x"], "--a and --b"),
     ],
@@ -141,7 +142,8 @@ def test_embeddings_are_checked_by_their_angle(vector, status):
 )
 def test_a_side_has_several_spellings(texts):
     side = parse_side(texts, "--b")
-    assert (side.image, side.env["AITER"].text, side.args) == ("x:1", "1", ("--dtype", "half"))
+    words = [word for arguments in side.args for word in arguments.words]
+    assert (side.image, side.env["AITER"].text, words) == ("x:1", "1", ["--dtype", "half"])
 
 
 @pytest.mark.parametrize("text", ["imgae=x", "--enforce-eager", "image=", "a:1 b:2", "engine=vlm", "mount=x"])

@@ -3,12 +3,13 @@
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from llmdyno.metrics import number
+from llmdyno.results.result import Result
+from llmdyno.results.store import Run
+from llmdyno.results.verdicts import OutputCheck
 
-Result = Mapping[str, Any]
 Output = Mapping[str, Any]
 
 MIN_COSINE = 0.9  # over a vector's first values, where quantised builds stay well above it
@@ -20,12 +21,6 @@ _PHRASE_BYTES = 8
 _ENOUGH_PHRASES = 100
 _LANGUAGE = 0.03  # sensible replies share at least this many of their phrases; random tokens do not
 _SAMPLE_BYTES = 400
-
-
-@dataclass(frozen=True)
-class OutputCheck:
-    status: Literal["ok", "broken", "unchecked"]
-    message: str
 
 
 def _bytes(text: object) -> bytes:
@@ -63,19 +58,21 @@ def _length(outputs: Sequence[Output]) -> int:
 def _check_texts(a: Sequence[Output], b: Sequence[Output]) -> OutputCheck:
     same = sum(one["text"] == other["text"] for one, other in zip(a, b, strict=True))
     if same == len(a):
-        return OutputCheck("ok", f"All {same} sample replies are identical.")
+        return OutputCheck(status="ok", message=f"All {same} sample replies are identical.")
     sample = repr(next((str(output["text"])[:60] for output in b if output["text"]), ""))
     if _length(b) < MIN_LENGTH * _length(a):
-        return OutputCheck("broken", f"The replies hold {_length(b)} bytes, against {_length(a)} before: {sample}")
+        return OutputCheck(
+            status="broken", message=f"The replies hold {_length(b)} bytes, against {_length(a)} before: {sample}"
+        )
     if _variety(b) < MIN_VARIETY * _variety(a):
-        return OutputCheck("broken", f"The replies repeat themselves: {sample}")
+        return OutputCheck(status="broken", message=f"The replies repeat themselves: {sample}")
     before, after = _familiarity(a, a), _familiarity(b, a)
     if before is None or after is None or before < _LANGUAGE:
-        return OutputCheck("unchecked", "The replies differ, and are too short or too varied to judge.")
+        return OutputCheck(status="unchecked", message="The replies differ, and are too short or too varied to judge.")
     if after < MIN_FAMILIARITY * before:
         shares = f"{after:.0%} of their phrases are familiar, against {before:.0%}"
-        return OutputCheck("broken", f"The replies read as nonsense ({shares}): {sample}")
-    return OutputCheck("ok", f"The replies read alike; {same} of {len(a)} are identical.")
+        return OutputCheck(status="broken", message=f"The replies read as nonsense ({shares}): {sample}")
+    return OutputCheck(status="ok", message=f"The replies read alike; {same} of {len(a)} are identical.")
 
 
 def _cosine(a: Sequence[object], b: Sequence[object]) -> float:
@@ -85,14 +82,29 @@ def _cosine(a: Sequence[object], b: Sequence[object]) -> float:
 
 
 def check_outputs(a: Result, b: Result) -> OutputCheck:
-    if any(result.get("setup", {}).get("random_weights") for result in (a, b)):
-        return OutputCheck("unchecked", "Random weights write nothing that can be checked.")
-    old, new = a.get("outputs") or [], b.get("outputs") or []
+    if a.setup.random_weights or b.setup.random_weights:
+        return OutputCheck(status="unchecked", message="Random weights write nothing that can be checked.")
+    old, new = a.outputs, b.outputs
     if not old or [output.get("prompt") for output in old] != [output.get("prompt") for output in new]:
-        return OutputCheck("unchecked", "The two keep no outputs for the same prompts.")
+        return OutputCheck(status="unchecked", message="The two keep no outputs for the same prompts.")
     if all("text" in output for output in (*old, *new)):
         return _check_texts(*([{**output, "text": output["text"] or ""} for output in side] for side in (old, new)))
-    if a["model"] != b["model"] or not all(isinstance(output.get("embedding"), list) for output in (*old, *new)):
-        return OutputCheck("unchecked", "These outputs cannot be compared.")
+    if a.model != b.model or not all(isinstance(output.get("embedding"), list) for output in (*old, *new)):
+        return OutputCheck(status="unchecked", message="These outputs cannot be compared.")
     worst = min(_cosine(one["embedding"], other["embedding"]) for one, other in zip(old, new, strict=True))
-    return OutputCheck("ok" if worst >= MIN_COSINE else "broken", f"The embeddings' least cosine is {worst:.3f}.")
+    status = "ok" if worst >= MIN_COSINE else "broken"
+    return OutputCheck(status=status, message=f"The embeddings' least cosine is {worst:.3f}.")
+
+
+def outputs_of(a: Sequence[Run], b: Sequence[Run], wanted: bool = True) -> OutputCheck:
+    """B is broken when most of its runs are: one sampled reply can go astray in any build."""
+    if not wanted:
+        return OutputCheck(status="unchecked", message="The check is off.")
+    reference = next((run.result for run in reversed(a) if run.result.outputs), a[-1].result)
+    checks = [check_outputs(reference, run.result) for run in b if run.result.outputs]
+    if not checks:
+        return OutputCheck(status="unchecked", message="No outputs were kept.")
+    broken = [check for check in checks if check.status == "broken"]
+    if 2 * len(broken) > len(checks):
+        return broken[-1]
+    return next(check for check in checks if check.status != "broken")

@@ -1,11 +1,16 @@
 """Which of B's stored runs answer to which of A's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from llmdyno.analysis.workloads import unlike, work_key, work_text
 from llmdyno.errors import InputError, Notice, notice
+from llmdyno.results.result import Result
 from llmdyno.results.store import Run
+from llmdyno.workloads import work_differences, work_key, work_text, workload_of
+from llmdyno.workloads.base import Point
+
+Pair = tuple[list[Run], list[Run]]
+_SAME_WORK = "Speeds compare only on the same work. To launch both on it: llmdyno compare MODEL --a ... --b ..."
 
 
 class Case(NamedTuple):
@@ -20,19 +25,66 @@ class Case(NamedTuple):
 
 # What must agree beside the work, from the strictest on. The first that pairs anything decides.
 _LEVELS = (
-    *(("model", "gpu", "gpus", "server"), ("model", "gpu", "gpus"), ("model", "gpus", "server"), ("model", "gpus")),
-    *(("model",), ("gpu",), ()),
+    ("model", "gpu", "gpus", "server"),
+    ("model", "gpu", "gpus"),
+    ("model", "gpus", "server"),
+    ("model", "gpus"),
+    ("model",),
+    ("gpu",),
+    (),
 )
 
 
-def _cases(runs: Sequence[Run], coarse: bool) -> dict[Case, list[Run]]:
+def unlike(stored: Result, point: Point, env: Mapping[str, str], coarse: bool = False) -> list[str]:
+    """How a stored run's work differs from a point's, as far as both record it. `env` is of the point's job."""
+    old, workload = stored.point, workload_of(point)
+    if old.workload == point.workload and (workload.lacks_digests(old) or workload.lacks_digests(point)):
+        old, point = workload.without_digests(old, stored.setup.env), workload.without_digests(point, env)
+    return work_differences(old, point, coarse or bool(stored.imported))
+
+
+def case_text(run: Run) -> str:
+    return f"{run.result.model} on {run.result.gpu} ({work_text(run.result.point)})"
+
+
+def pair_up(a: Sequence[Run], b: Sequence[Run]) -> tuple[list[Pair], list[Notice]]:
+    """The pairs, and a warning for what has no partner. Runs of unlike work are never paired."""
+    results = [run.result for run in (*a, *b)]
+    coarse = any(result.imported for result in results)
+    undigested = {result.model for result in results if result.workload.lacks_digests(result.point)}
+    sides = _cases(a, coarse, undigested), _cases(b, coarse, undigested)
+    pairs = _closest_pairs(*sides)
+    if not pairs:
+        if {case.work for case in sides[0]} & {case.work for case in sides[1]}:
+            raise InputError("It is not clear which runs to compare with which.", "Narrow them with --gpu or --model.")
+        last = b[-1].result
+        reasons = unlike(a[-1].result, last.point, last.setup.env, coarse)
+        raise InputError(f"A and B ran different workloads: {'; '.join(reasons)}.", _SAME_WORK)
+    for old, new in pairs:
+        _refuse_edits([run.result for run in (*old, *new)], coarse)
+    return pairs, _unpaired(sides, pairs, coarse)
+
+
+def _cases(runs: Sequence[Run], coarse: bool, undigested: set[str]) -> dict[Case, list[Run]]:
+    """`undigested` holds the models of which some run has no digests. Theirs are matched by the rest."""
     cases: dict[Case, list[Run]] = {}
     for run in runs:
-        result = run.raw
-        server = f"{result.get('engine')} {result.get('point', {}).get('server')}"
-        case = Case(work_key(result, coarse=coarse), result["model"], result["gpu"], run.result.gpu_count, server)
+        result, point = run.result, run.result.point
+        if result.model in undigested:
+            point = result.workload.without_digests(point, result.setup.env)
+        server = f"{result.engine} {result.point.server}"
+        case = Case(work_key(point, coarse=coarse), result.model, result.gpu, result.gpu_count, server)
         cases.setdefault(case, []).append(run)
     return cases
+
+
+def _closest_pairs(a: dict[Case, list[Run]], b: dict[Case, list[Run]]) -> list[Pair]:
+    for fields in _LEVELS:
+        old, new = _unique(a, fields), _unique(b, fields)
+        pairs = [(runs, new[key]) for key, runs in old.items() if key in new]
+        if pairs:
+            return pairs
+    return []
 
 
 def _unique(cases: dict[Case, list[Run]], fields: Sequence[str]) -> dict[tuple[object, ...], list[Run]]:
@@ -42,28 +94,28 @@ def _unique(cases: dict[Case, list[Run]], fields: Sequence[str]) -> dict[tuple[o
     return {key: groups[0] for key, groups in found.items() if len(groups) == 1}
 
 
-def case_text(run: Run) -> str:
-    return f"{run.raw['model']} on {run.raw['gpu']} ({work_text(run.raw)})"
+def _refuse_edits(results: list[Result], coarse: bool) -> None:
+    """A run with no digests must not tie together two whose digests differ."""
+    points = [result.point for result in results if not result.workload.lacks_digests(result.point)]
+    for point in points[1:]:
+        if reasons := work_differences(points[0], point, coarse):
+            raise InputError(f"These runs did different work: {'; '.join(reasons)}.", _SAME_WORK)
 
 
-def pair_up(a: Sequence[Run], b: Sequence[Run]) -> tuple[list[tuple[list[Run], list[Run]]], list[Notice]]:
-    """The pairs, and a warning for what has no partner. Runs of unlike work are never paired."""
-    coarse = any(run.raw.get("imported") for run in (*a, *b))
-    sides = _cases(a, coarse), _cases(b, coarse)
-    for fields in _LEVELS:
-        old, new = (_unique(cases, fields) for cases in sides)
-        if pairs := [(runs, new[key]) for key, runs in old.items() if key in new]:
-            break
-    else:
-        if {case.work for case in sides[0]} & {case.work for case in sides[1]}:
-            raise InputError("It is not clear which runs to compare with which.", "Narrow them with --gpu or --model.")
-        reasons = "; ".join(unlike(a[-1].raw, b[-1].raw))
-        hint = "Speeds compare only on the same work. To launch both on it: llmdyno compare MODEL --a ... --b ..."
-        raise InputError(f"A and B ran different workloads: {reasons}.", hint)
-    warnings = []
+def _unpaired(sides: Sequence[dict[Case, list[Run]]], pairs: list[Pair], coarse: bool) -> list[Notice]:
+    alone: list[list[Run]] = []
     for index, cases in enumerate(sides):
         paired = {id(pair[index]) for pair in pairs}
-        if alone := [case_text(runs[0]) for runs in cases.values() if id(runs) not in paired]:
-            more = f", and {len(alone) - 3} more" if len(alone) > 3 else ""
-            warnings.append(notice("unpaired-runs", f"Only {'AB'[index]} has {'; '.join(alone[:3])}{more}."))
-    return pairs, warnings
+        alone.append([runs[0] for runs in cases.values() if id(runs) not in paired])
+    warnings = []
+    for side, runs in zip("AB", alone, strict=True):
+        if runs:
+            more = f", and {len(runs) - 3} more" if len(runs) > 3 else ""
+            warnings.append(notice("unpaired-runs", f"Only {side} has {'; '.join(map(case_text, runs[:3]))}{more}."))
+    # Those would read as equal above.
+    before = {case_text(run): run.result for run in alone[0]}
+    for run in alone[1]:
+        old = before.get(case_text(run))
+        if old and (reasons := unlike(old, run.result.point, run.result.setup.env, coarse)):
+            warnings.append(notice("changed-work", f"{case_text(run)} is left out: {'; '.join(reasons)}."))
+    return warnings

@@ -53,6 +53,8 @@ def _logarithms(samples: Iterable[float], side: str) -> list[float]:
 
 def _mean_and_variance(logs: list[float]) -> tuple[float, float]:
     """The mean, and the variance of that mean."""
+    if min(logs) == max(logs):  # rounding must not set apart two sides that have one constant figure
+        return logs[0], 0.0
     count = len(logs)
     mean = math.fsum(logs) / count
     return mean, math.fsum((value - mean) ** 2 for value in logs) / max(count - 1, 1) / count
@@ -84,23 +86,61 @@ def compare_samples(
     ratio = _exp(shift)
     if min(launches) < MIN_LAUNCHES:
         return Comparison("inconclusive", ratio, None, confidence, threshold, launches)
-    margin = 0.0
-    if variance := old_variance + new_variance:
-        from scipy.special import stdtrit
-
-        freedom = 1 / (
-            (old_variance / variance) ** 2 / (len(old) - 1) + (new_variance / variance) ** 2 / (len(new) - 1)
-        )
-        margin = float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(variance)
+    margin = _margin(old_variance, new_variance, launches, confidence)
     low, high = _exp(shift - margin), _exp(shift + margin)
-    verdict: Verdict = "inconclusive"
-    if low > 1 and ratio > 1 + threshold:
-        verdict = "faster" if higher_is_better else "slower"
-    elif high < 1 and ratio < 1 - threshold:
-        verdict = "slower" if higher_is_better else "faster"
-    elif low >= 1 - threshold and high <= 1 + threshold:
-        verdict = "same"
+    verdict = _verdict(ratio, (low, high), threshold, higher_is_better)
     return Comparison(verdict, ratio, (low, high), confidence, threshold, launches)
+
+
+def compare_figures(
+    baseline: Sequence[float],
+    candidate: Sequence[float],
+    threshold: float = THRESHOLD,
+    *,
+    confidence: float = CONFIDENCE,
+    higher_is_better: bool = True,
+) -> Comparison:
+    """As `compare_samples`, but it also takes a count or a score, which may be 0 or less.
+
+    Those have no logarithms, so Welch's interval is of the figures themselves, and `ratio` is 1 plus the change as a
+    share of the baseline's mean. From a baseline of 0, any sure change passes the threshold.
+    """
+    if min(*baseline, *candidate) > 0:
+        return compare_samples(baseline, candidate, threshold, confidence=confidence, higher_is_better=higher_is_better)
+    largest = max(map(abs, (*baseline, *candidate))) or 1  # so that no square overflows
+    old_mean, old_variance = _mean_and_variance([figure / largest for figure in baseline])
+    new_mean, new_variance = _mean_and_variance([figure / largest for figure in candidate])
+    scale = max(abs(old_mean) or abs(new_mean) or 1, 1e-100)
+    ratio, launches = 1 + (new_mean - old_mean) / scale, (len(baseline), len(candidate))
+    if min(launches) < MIN_LAUNCHES:
+        return Comparison("inconclusive", ratio, None, confidence, threshold, launches)
+    margin = _margin(old_variance, new_variance, launches, confidence) / scale
+    interval = ratio - margin, ratio + margin
+    verdict = _verdict(ratio, interval, threshold, higher_is_better)
+    return Comparison(verdict, ratio, interval, confidence, threshold, launches)
+
+
+def _margin(old_variance: float, new_variance: float, launches: tuple[int, int], confidence: float) -> float:
+    """Half the width of Welch's interval."""
+    variance = old_variance + new_variance
+    if not variance:
+        return 0.0
+    from scipy.special import stdtrit
+
+    old_share, new_share = old_variance / variance, new_variance / variance
+    freedom = 1 / (old_share**2 / (launches[0] - 1) + new_share**2 / (launches[1] - 1))
+    return float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(variance)
+
+
+def _verdict(ratio: float, interval: Interval, threshold: float, higher_is_better: bool) -> Verdict:
+    low, high = interval
+    if low > 1 and ratio > 1 + threshold:
+        return "faster" if higher_is_better else "slower"
+    if high < 1 and ratio < 1 - threshold:
+        return "slower" if higher_is_better else "faster"
+    if low >= 1 - threshold and high <= 1 + threshold:
+        return "same"
+    return "inconclusive"
 
 
 def mean_interval(samples: Sequence[float]) -> Interval | None:
@@ -149,9 +189,7 @@ class StoppingRule:
     def judge(self, baseline: Sequence[float], candidate: Sequence[float]) -> Comparison:
         """The verdict at one of the looks."""
         risk = min(FALSE_ALARMS / len(self.looks), 1 - CONFIDENCE)
-        comparison = compare_samples(
-            baseline, candidate, self.threshold, confidence=1 - risk, higher_is_better=self.higher_is_better
-        )
+        comparison = self._compare(baseline, candidate, risk)
         # A wrong `same` grows no likelier for one model because others are tested; a false alarm among them does.
         if self.family > 1 and comparison.differs:
             # So far out in the tail, Student's t fails for a card with two speeds. Ranks hold for any noise.
@@ -159,7 +197,15 @@ class StoppingRule:
             least_possible = 1 / math.comb(len(baseline) + self.max_launches, len(baseline))
             if chance > max(risk / self.family, least_possible):
                 return replace(comparison, verdict="inconclusive")
+            # With so few launches that no order of them is rare enough, the interval has to do the sharing.
+            if chance > risk / self.family and not self._compare(baseline, candidate, risk / self.family).differs:
+                return replace(comparison, verdict="inconclusive")
         return comparison
+
+    def _compare(self, baseline: Sequence[float], candidate: Sequence[float], risk: float) -> Comparison:
+        return compare_figures(
+            baseline, candidate, self.threshold, confidence=1 - risk, higher_is_better=self.higher_is_better
+        )
 
     def decide(self, measure: Callable[[int], Samples]) -> Comparison | None:
         """`measure(n)` launches until the candidate has n figures, and gives all of the baseline's and its own.

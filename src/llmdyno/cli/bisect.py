@@ -51,4 +51,6 @@ def command(
     if listed:
         images += read_images(Path(listed).expanduser())
     wanted = choice(find, FINDS, "--find") or "auto"
-    raise typer.Exit(bisect(model, images, options, work.one_point("bisect"), method.fixed_at(options.repeat), wanted))
+    if options.repeat > 1:  # one launch a side could tell no image from another
+        method = method.fixed_at(options.repeat)
+    raise typer.Exit(bisect(model, images, options, work.one_point("bisect"), method, wanted))

@@ -41,6 +41,11 @@ def note_given_flags(command: Any, name: str, context: Any) -> None:
             _given.append(flag)
 
 
+def was_given(flag: str) -> bool:
+    """For a flag whose default the user may also type, and then mean something by it."""
+    return flag in _given
+
+
 def add_warning(warning: Notice) -> None:
     _warnings.append(warning)
 

@@ -10,13 +10,16 @@ from llmdyno.errors import InputError
 if TYPE_CHECKING:
     from llmdyno.analysis.comparison import Method
 
-_SHORT_NAMES = {"throughput": None, "ttft": "median_ttft_ms", "tpot": "median_tpot_ms", "itl": "median_itl_ms"}
-_SHORT_NAMES |= {"e2el": "median_e2el_ms", "energy": "joules_per_output_token"}
-
 
 def verdict_flags(
     metric: Annotated[
-        str | None, flag("--metric", "NAME", "throughput (the default), ttft, tpot, energy, or any metric's name.")
+        list[str] | None,
+        flag(
+            "--metric",
+            "NAME",
+            "throughput (the default), ttft, tpot, energy, or any metric, as NAME[:higher|lower][:THRESHOLD]. "
+            "Repeatable, or a list.",
+        ),
     ] = None,
     better: Annotated[str | None, flag("--better", "WAY", "higher or lower, for a metric of your own.")] = None,
     threshold: Annotated[
@@ -29,15 +32,14 @@ def verdict_flags(
     any_output: Annotated[bool, flag("--no-output-check", None, "Do not check that the outputs make sense.")] = False,
 ) -> "Method":
     from llmdyno.analysis.comparison import Criteria, Method
-    from llmdyno.analysis.statistics import MAX_LAUNCHES, THRESHOLD
-    from llmdyno.metrics import higher_is_better
+    from llmdyno.analysis.statistics import MAX_LAUNCHES
+    from llmdyno.cli.metric_choices import metric_choices
 
-    name, way = _SHORT_NAMES.get((metric or "").lower(), metric), choice(better, ("higher", "lower"), "--better")
-    if name:
-        higher_is_better(name, way)
-    elif way:
-        raise InputError("--better describes the metric that --metric names.", "Add --metric.")
-    criteria = Criteria(name, way, THRESHOLD if threshold is None else values.threshold(threshold), not any_output)
+    criteria = Criteria(
+        metrics=metric_choices(metric or [], choice(better, ("higher", "lower"), "--better")),
+        threshold=None if threshold is None else values.threshold(threshold),
+        check_outputs=not any_output,
+    )
     return Method(criteria, max_launches or MAX_LAUNCHES, budget_s=seconds(budget, "--budget"))
 
 

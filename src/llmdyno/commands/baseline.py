@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from llmdyno.analysis.comparison import Criteria, figures
+from llmdyno.analysis.comparison import figures, headline_of
 from llmdyno.analysis.selection import narrow, require_runs
+from llmdyno.analysis.soundness import conducts_of, left_out_text
 from llmdyno.analysis.statistics import FIRST_LOOK
-from llmdyno.analysis.workloads import work_key, work_text
 from llmdyno.commands.run import plan_run
 from llmdyno.commands.sweep import SweepRequest, list_sweep, plan_sweep
 from llmdyno.config.workspace import Workspace
@@ -27,7 +27,9 @@ from llmdyno.results import baselines
 from llmdyno.results.baselines import Baselines
 from llmdyno.results.pooling import pooled
 from llmdyno.results.store import Run
+from llmdyno.workloads import work_key, work_text
 from llmdyno.workloads.options import WorkOptions
+from llmdyno.workloads.script import WALL_TIME
 
 
 def measure(name: str, models: list[str], options: LaunchOptions, work: Sequence[WorkOptions]) -> int:
@@ -64,26 +66,37 @@ def _usable_folder(name: str, options: LaunchOptions) -> Path:
 def _keep(name: str, folder: Path, runs: list[Run]) -> dict[str, Any]:
     path = baselines.save(folder, runs)
     say(f"Saved {len(runs)} run{'s' * (len(runs) != 1)} as the baseline '{name}', in {path}")
-    return {"baseline": name, "path": str(path), "saved": [run.raw.get("id") for run in runs]}
+    return {"baseline": name, "path": str(path), "saved": [run.result.id for run in runs]}
 
 
 def lacking_figures(runs: list[Run]) -> Iterator[Notice]:
     """What the gate would otherwise first say on the night that it is needed."""
     for run in runs:
         try:
-            Criteria().metric_of([run])
+            metric = headline_of([run])
         except InputError as error:
             yield notice("no-figure", f"{error.message} The gate needs one. {error.hint}")
+            continue
+        result = run.result
+        conduct, _ = conducts_of([result], [], metric)
+        if conduct.faults or conduct.failed_requests:
+            left_out = left_out_text(f"{result.model} on {result.gpu}", conduct)
+            yield notice(
+                "unsound-baseline", f"{left_out} A sound build cannot be called the same as that: save it anew."
+            )
+        if metric == WALL_TIME:
+            message = f"{result.model}'s script reports no speed, and by its wall time the gate never says `same`."
+            yield notice("wall-time-only", f"{message} Have it write one to $LLMDYNO_METRICS_FILE.")
 
 
 def drive(session: Session) -> Conclusion:
     runs, batch = session.run(), session.batch
     show_runs(runs)
-    whole = [run for run in runs if run.raw["status"] == "ok"]
+    whole = [run for run in runs if run.result.is_ok]
     if len(whole) < len(runs):
         say(f"{len(runs) - len(whole)} of {len(runs)} runs did not finish, and are not saved.", style="yellow")
     warn(list(lacking_figures(whole)))
-    ids = [run.raw["id"] for run in whole]
+    ids = [run.result.id for run in whole]
     # A resume must not put this batch above a later save.
     answer = next((note for note in batch.notes if note.get("saved") == ids), None)
     if whole and not answer:
@@ -91,16 +104,22 @@ def drive(session: Session) -> Conclusion:
     return Conclusion(answer or {})
 
 
+def _case(run: Run) -> tuple[object, ...]:
+    """What the gate tells runs apart by."""
+    point = run.result.point
+    return run.dir.parts[-3:-1], run.result.gpu_count, point.server, work_key(point)
+
+
 def adopt(name: str, sources: list[str], gpus: list[str], models: list[str], dry_run: bool) -> int:
     """Of stored runs, each pair's newest."""
     folder, selection = Baselines(Workspace.find()).folder(name), require_runs(sources)
     warn(selection.warnings)
-    runs = [run for run in pooled(narrow(selection.runs, gpus, models)) if run.raw["status"] == "ok"]
-    newest = list({(run.dir.parts[-3:-1], work_key(run.raw)): run for run in runs}.values())
+    runs = [run for run in pooled(narrow(selection.runs, gpus, models)) if run.result.is_ok]
+    newest = list({_case(run): run for run in runs}.values())
     if not newest:
         raise InputError("None of these runs finished.", "Leave out --from to measure a baseline.")
     for run in newest:
-        if (count := len(figures([run], Criteria().metric_of([run])[0]))) < FIRST_LOOK:
+        if (count := len(figures([run], headline_of([run])))) < FIRST_LOOK:
             message = f"A baseline needs {FIRST_LOOK} launches, and {run.dir} has {count}."
             raise InputError(message, "Leave out --from to measure one.")
     if dry_run:
@@ -112,16 +131,16 @@ def adopt(name: str, sources: list[str], gpus: list[str], models: list[str], dry
 
 
 def _entry(run: Run, save: Path) -> dict[str, Any]:
-    result, metric = run.raw, None
+    result, metric = run.result, None
     with suppress(InputError):
-        metric = Criteria().metric_of([run])[0]
+        metric = headline_of([run])
     return {
         "save": int(save.name[:6]),
-        **{key: result.get(key) for key in ("id", "created", "gpu", "model")},
-        "work": work_text(result),
-        "image": result.get("setup", {}).get("image"),
+        **{key: getattr(result, key) for key in ("id", "created", "gpu", "model")},
+        "work": work_text(result.point),
+        "image": result.setup.image,
         "metric": metric,
-        "median": result["metrics"].get(metric),
+        "median": result.metrics.get(metric or ""),
         "figures": figures([run], metric) if metric else [],
         "dir": str(run.dir),
     }

@@ -1,26 +1,77 @@
-"""`compare`: of stored runs, or of two traces."""
+"""`compare`: of stored runs, of a finished A/B, or of two traces."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from llmdyno.analysis.comparison import Criteria, conclude, figures, overall
-from llmdyno.analysis.pairing import case_text, pair_up
-from llmdyno.analysis.selection import require_runs
-from llmdyno.analysis.statistics import CONFIDENCE, compare_samples
-from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, EXIT_REGRESSION, InputError, notice
-from llmdyno.report.comparison import print_comparison, shown_verdict
-from llmdyno.report.console import json_wanted, print_json
+from llmdyno.analysis.comparison import Criteria, Method
+from llmdyno.analysis.concluded import judge_batch, stored_plan
+from llmdyno.analysis.judging import overall
+from llmdyno.analysis.rejudging import Judgement, judge_sequential, judge_stored, sides_of
+from llmdyno.analysis.selection import require_runs, select_runs
+from llmdyno.config.workspace import Workspace
+from llmdyno.errors import EXIT_OK, InputError, notice
+from llmdyno.report.comparison import print_comparison
+from llmdyno.report.console import json_wanted, print_json, warn
+from llmdyno.results.baselines import Baselines
 from llmdyno.results.foreign import looks_foreign
 from llmdyno.results.store import RESULT, run_folders
+from llmdyno.results.verdicts import comparison_exit_code
 
 
-def exit_code(pairs: Sequence[dict[str, Any]], fail_if_slower: bool) -> int:
-    words = set(map(shown_verdict, pairs))
-    if "broken" in words or (fail_if_slower and "slower" in words):
-        return EXIT_REGRESSION
-    return EXIT_JOB_FAILED if "failed" in words else EXIT_OK
+def compare_stored(
+    names: Sequence[str], criteria: Criteria, gpus: Sequence[str], models: Sequence[str], fail_if_slower: bool
+) -> int:
+    """One name is a finished A/B, and two are A and B."""
+    if len(names) == 1:
+        judgement = _judge_again(names[0], criteria, gpus, models)
+    else:
+        a, b = map(_run_or_baseline, names)
+        if _is_trace(a) or _is_trace(b):
+            return _compare_traces(a, b)
+        old, new = require_runs([a], gpus, models), require_runs([b], gpus, models)
+        judgement = judge_stored(old.runs, new.runs, criteria)
+        judgement.warnings += old.warnings + new.warnings
+    summary = overall(judgement.verdicts, judgement.warnings)
+    print_comparison(judgement.verdicts, judgement.warnings)
+    if json_wanted():
+        print_json(summary)
+    return comparison_exit_code(judgement.verdicts, fail_if_slower)
+
+
+def _judge_again(name: str, criteria: Criteria, gpus: Sequence[str], models: Sequence[str]) -> Judgement:
+    hint = "Name a second run to compare it with, or launch two set-ups with --a and --b."
+    try:
+        selection = require_runs([name], gpus, models)
+    except InputError as error:
+        raise InputError(error.message, f"{error.hint} To launch two set-ups, add --a and --b.") from None
+    batch = selection.runs[-1].result.batch
+    runs = [run for run in selection.runs if run.result.batch == batch]
+    plan = stored_plan(runs[0])
+    judgement = judge_batch(runs, plan, criteria) if plan else None
+    if judgement is None:
+        pairs = sides_of(runs)
+        if not pairs:
+            raise InputError(f"'{name}' does not hold the two sides of a comparison.", hint)
+        judgement = judge_sequential(pairs, Method(criteria))  # its plan is gone, so the usual looks are assumed
+    judgement.warnings += selection.warnings
+    if len(runs) < len(selection.runs):
+        judgement.warnings.append(notice("several-batches", f"'{name}' names several batches. This is of {batch}."))
+    return judgement
+
+
+def _run_or_baseline(name: str) -> str:
+    """A baseline's name stands for its newest save, unless runs go by that name."""
+    save = Baselines(Workspace.find()).newest(name)
+    if save is None:
+        return name
+    try:
+        if not (_is_trace(name) or select_runs([name]).runs):
+            return str(save)
+    except InputError:
+        return str(save)
+    warn([notice("ambiguous-name", f"'{name}' is taken as stored runs. For the baseline, name {save}.")])
+    return name
 
 
 def _is_trace(name: str) -> bool:
@@ -47,35 +98,3 @@ def _compare_traces(a: str, b: str) -> int:
     else:
         print_difference(moved)
     return EXIT_OK
-
-
-def compare_stored(
-    a: str, b: str, criteria: Criteria, gpus: Sequence[str], models: Sequence[str], fail_if_slower: bool
-) -> int:
-    if _is_trace(a) or _is_trace(b):
-        return _compare_traces(a, b)
-    sides = [require_runs([name], gpus, models) for name in (a, b)]
-    matched, warnings = pair_up(sides[0].runs, sides[1].runs)
-    judged = []
-    for old, new in matched:
-        try:
-            metric, higher = criteria.metric_of(old)
-            Criteria(metric, criteria.better).metric_of(new)
-            judged.append((old, new, metric, higher))
-        except InputError as error:
-            if len(matched) == 1:
-                raise
-            warnings.append(notice("not-compared", f"{case_text(new[0])} is left out: {error.message}"))
-    if not judged:
-        raise InputError(warnings[-1]["message"], "No pair has figures on both sides.")
-    confidence = 1 - (1 - CONFIDENCE) / len(judged)  # many pairs must not mean many false alarms
-    pairs = []
-    for old, new, metric, higher in judged:
-        samples = figures(old, metric), figures(new, metric)
-        comparison = compare_samples(*samples, criteria.threshold, confidence=confidence, higher_is_better=higher)
-        pairs.append(conclude(old, new, metric, comparison, criteria, len(judged) == 1 or comparison.differs))
-    summary = overall(pairs, [*sides[0].warnings, *sides[1].warnings, *warnings])
-    print_comparison(pairs, summary)
-    if json_wanted():
-        print_json(summary)
-    return exit_code(pairs, fail_if_slower)

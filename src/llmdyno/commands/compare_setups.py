@@ -6,21 +6,22 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from llmdyno.analysis.comparison import Method, overall
-from llmdyno.analysis.workloads import unlike
-from llmdyno.commands.compare import exit_code
+from llmdyno.analysis.comparison import Method
+from llmdyno.analysis.judging import overall
 from llmdyno.errors import InputError
 from llmdyno.orchestrator.facts import gather_facts
 from llmdyno.orchestrator.planner import Planner
-from llmdyno.orchestrator.series import Contest, Launcher, in_series, planned
+from llmdyno.orchestrator.series import Contest, Launcher, in_series
 from llmdyno.orchestrator.session import Conclusion, Session
 from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.setup import Setup
-from llmdyno.report.comparison import print_comparison, verdict_rows
+from llmdyno.report.comparison import print_comparison
 from llmdyno.report.console import say
 from llmdyno.report.run_table import show_problems
+from llmdyno.results.verdicts import comparison_exit_code
+from llmdyno.workloads import work_differences
 from llmdyno.workloads.options import WorkOptions
 
 
@@ -45,7 +46,7 @@ def _paired(jobs: list[Job], sides: tuple[Setup, Setup]) -> tuple[list[Job], lis
         elif len(letters) > 2:
             hint = "Name one of each on both sides; two equal cards go by their index."
             raise InputError("One side names a model or a GPU, and a side then has several.", hint)
-        elif differences := unlike(*map(planned, group)):
+        elif differences := _unlike(*group):
             hint = "Speeds compare only on the same work. Give such a flag once, outside --a and --b."
             raise InputError(f"A and B would run different workloads: {'; '.join(differences)}.", hint)
         else:
@@ -86,14 +87,21 @@ def compare_setups(
     return start(shared, replace(plan, jobs=jobs, skipped=[*plan.skipped, *alone]), options)
 
 
+def _unlike(a: Job, b: Job) -> list[str]:
+    return [reason for points in zip(a.points, b.points, strict=True) for reason in work_differences(*points)]
+
+
 def drive(session: Session) -> Conclusion:
     plan = session.batch.plan
-    launcher = Launcher(session, msgspec.convert(plan.state["method"], Method))
-    contests = [Contest(f"A{name}", f"B{name}") for name in ((job.series or "")[1:] for job in plan.jobs[::2])]
+    launcher = Launcher(session, Method.from_json(plan.state["method"]))
+    contests = []
+    for a, b in zip(plan.jobs[::2], plan.jobs[1::2], strict=True):
+        contests += [Contest(a.series or "", b.series or "", point) for point in b.points]
     launcher.settle(contests)
-    pairs = [launcher.conclusion(contest) for contest in contests]
-    summary = overall(pairs, [*plan.warnings, *session.view.warnings])
-    show_problems([run for run in session.batch.runs() if run.raw["failure"]])
+    verdicts = [verdict for contest in contests for verdict in launcher.verdicts(contest)]
+    warnings = [*plan.warnings, *session.view.warnings]
+    show_problems([run for run in session.batch.runs() if run.result.failure])
     say()
-    print_comparison(pairs, summary)
-    return Conclusion(summary, verdict_rows(pairs), exit_code(pairs, plan.state["fail_if_slower"]), stored=True)
+    print_comparison(verdicts, warnings)
+    exit_code = comparison_exit_code(verdicts, plan.state["fail_if_slower"])
+    return Conclusion(overall(verdicts, warnings), verdicts, exit_code, stored=True)

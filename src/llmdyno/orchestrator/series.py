@@ -4,37 +4,61 @@ A series is one set-up's launches in a batch. Nothing is remembered but the batc
 questions, finds the launches that it already has, and goes on.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec.structs import replace
 
-from llmdyno.analysis.comparison import Criteria, Method, conclude, figures, outputs_of
+from llmdyno.analysis.comparison import Goal, Method
+from llmdyno.analysis.judging import Evidence, conclude, failure_text, name_kernels, no_verdict
+from llmdyno.analysis.outputs import outputs_of
+from llmdyno.analysis.soundness import Conduct
 from llmdyno.analysis.statistics import Comparison, interleaved
-from llmdyno.analysis.workloads import work_text
-from llmdyno.errors import InputError
 from llmdyno.orchestrator.session import Session
 from llmdyno.plan.job import Job
 from llmdyno.report.console import say
 from llmdyno.results.store import Run
+from llmdyno.results.verdicts import Verdict
+from llmdyno.workloads import work_text
+from llmdyno.workloads.base import Point
 
 MAX_FAILURES = 2  # a set-up that has worked is given up at its next failure after these
+Enough = Callable[[Goal, Comparison], bool]
+Counts = dict[str, int]  # figures so far, by the ids of a series' points
 
 
 def in_series(job: Job, name: str, repeat: int = 1) -> Job:
     return replace(job, repeat=repeat, series=name)
 
 
+def without_figures(job: Job, point: Point, word: str, problem: str, metric: str | None = None) -> Verdict:
+    return Verdict(
+        gpu=job.gpu.name,
+        model=job.model,
+        point=point.id,
+        work=work_text(point),
+        metric=metric,
+        verdict=word,
+        message=problem,
+    )
+
+
 @dataclass
 class Contest:
-    """Series `b` against series `a`, or against stored runs."""
+    """At one point, series `b` against series `a`, or against stored runs. Each metric gets a verdict of its own."""
 
     a: str | list[Run]
     b: str
-    metric: str = ""
-    comparison: Comparison | None = None
-    problem: str = ""  # why there is no comparison
+    point: Point
+    earlier_b: list[Run] = field(default_factory=list)  # failed runs of B's set-up, from another series
+    comparisons: dict[Goal, Comparison] = field(default_factory=dict)  # at the last look
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        """Those that launch."""
+        if isinstance(self.a, str):
+            return self.a, self.b
+        return (self.b,)
 
 
 @dataclass
@@ -42,132 +66,205 @@ class Launcher:
     session: Session
     method: Method
     templates: dict[str, Job] = field(default_factory=dict)  # for series that have no job yet
+    _final_runs: dict[str, list[Run]] = field(default_factory=dict)  # of finished jobs, by their ids
 
-    def jobs(self, name: str) -> list[Job]:
+    def settle(self, contests: Sequence[Contest], enough: Enough = lambda goal, comparison: False) -> None:
+        """Launch and look until each contest has its verdicts, or `enough` is content with less."""
+        self.session.run()
+        family = sum(map(self._metric_count, contests))
+        unsettled = list(contests)
+        for count in [1, *self.method.rule().looks]:  # a set-up that cannot work shows it in its first launch
+            self._top_up(unsettled, count)
+            for contest in unsettled:
+                self._look(contest, count, family)
+            unsettled = [contest for contest in unsettled if not self._is_settled(contest, count, enough)]
+
+    def verdicts(self, contest: Contest) -> list[Verdict]:
+        a, b = self.sides(contest)
+        job = self._first_job(contest.b)
+        for side, runs in (("A", a), ("B", b)):
+            if not runs:
+                return [without_figures(job, contest.point, "failed", failure_text(side, runs))]
+        verdicts = [self._verdict(contest, evidence) for evidence in self._evidence(contest)]
+        if isinstance(contest.a, str):  # what a baseline lacks was told when the gate was planned
+            for choice, error in self.method.criteria.goals(a)[1].items():
+                problem = str(error) if any(run.result.is_ok for run in a) else failure_text("A", a)
+                verdicts.append(without_figures(job, contest.point, "failed", problem, choice.name))
+        # Traces are slow to read, and a gate has many that did not change.
+        if isinstance(contest.a, str) or any(comparison.differs for comparison in contest.comparisons.values()):
+            name_kernels(verdicts, a, b)
+        for verdict in verdicts:
+            verdict.batch = self.session.batch.id
+        return verdicts
+
+    def launch_once(self, name: str) -> list[Run]:
+        """The runs of a series' first job, which is launched unless the batch has it."""
+        if not self._jobs(name):
+            job = in_series(self.templates[name], name)
+            self._launch([self._next_job(name, [point.id for point in job.points], 1)])
+        return [run for job in self._jobs(name)[:1] for run in self._runs_of(job)]
+
+    def sides(self, contest: Contest) -> tuple[list[Run], list[Run]]:
+        a = self._runs(contest.a, contest.point.id) if isinstance(contest.a, str) else contest.a
+        return a, contest.earlier_b + self._runs(contest.b, contest.point.id)
+
+    def given_up(self, contest: Contest, evidence: Evidence) -> str | None:
+        """The side, A or B, that has failed too often to be launched again."""
+        for side, name, conduct in (("A", contest.a, evidence.a_conduct), ("B", contest.b, evidence.b_conduct)):
+            if not isinstance(name, str):
+                continue
+            failures = max(len(conduct.faults), self._short_jobs(name, contest.point.id, evidence.goal.metric))
+            if failures > MAX_FAILURES:
+                return side
+            if not conduct.figures and self._finished_jobs(name, contest.point.id):
+                return side
+        return None
+
+    def _jobs(self, name: str) -> list[Job]:
         return [job for job in self.session.batch.jobs if job.series == name]
 
-    def runs(self, side: str | list[Run]) -> list[Run]:
-        return self.session.batch.runs(self.jobs(side)) if isinstance(side, str) else side
+    def _first_job(self, name: str) -> Job:
+        jobs = self._jobs(name)
+        return jobs[0] if jobs else self.templates[name]
 
-    def _tally(self, name: str) -> tuple[int, int]:
-        """The launches that ended well, and the jobs that did not."""
-        done = [(job, set(self.session.batch.history[job.id].statuses or ()) == {"ok"}) for job in self.jobs(name)]
-        return sum(job.repeat for job, ok in done if ok), sum(not ok for _, ok in done)
+    def _is_finished(self, job: Job) -> bool:
+        return self.session.batch.history[job.id].statuses is not None
 
-    def gave_up(self, name: str) -> bool:
-        good, bad = self._tally(name)
-        return bad > (MAX_FAILURES if good else 0)
+    def _finished_jobs(self, name: str, point: str) -> list[Job]:
+        jobs = filter(self._is_finished, self._jobs(name))
+        return [job for job in jobs if any(own.id == point for own in job.points)]
 
-    def _next_job(self, name: str, repeat: int) -> Job:
-        earlier = self.jobs(name)
-        job = in_series(earlier[-1] if earlier else self.templates[name], name, repeat)
+    def _runs_of(self, job: Job) -> list[Run]:
+        if not self._is_finished(job):
+            return self.session.batch.runs([job])
+        if job.id not in self._final_runs:
+            self._final_runs[job.id] = self.session.batch.runs([job])
+        return self._final_runs[job.id]
+
+    def _runs(self, name: str, point: str) -> list[Run]:
+        return [run for job in self._jobs(name) for run in self._runs_of(job) if run.result.point.id == point]
+
+    def _short_jobs(self, name: str, point: str, metric: str) -> int:
+        """The jobs that ended with fewer figures than they were to give, whoever is to blame."""
+        short = 0
+        for job in self._finished_jobs(name, point):
+            runs = [run for run in self._runs_of(job) if run.result.point.id == point]
+            if sum(len(run.result.figures(metric)) for run in runs) < job.repeat:
+                short += 1
+        return short
+
+    def _metric_count(self, contest: Contest) -> int:
+        criteria = self.method.criteria
+        if isinstance(contest.a, str):
+            return len(criteria.metrics) or 1
+        return len(criteria.goals(contest.a)[0])
+
+    def _evidence(self, contest: Contest) -> list[Evidence]:
+        """For each metric that A has."""
+        a, b = self.sides(contest)
+        if not a:
+            return []
+        return [Evidence.of(a, b, goal) for goal in self.method.criteria.goals(a)[0]]
+
+    def _open_evidence(self, contest: Contest) -> list[Evidence]:
+        """For each metric on which more launches can still tell."""
+        return [evidence for evidence in self._evidence(contest) if not self.given_up(contest, evidence)]
+
+    def _figure_counts(self, contest: Contest) -> dict[str, int]:
+        """How many figures each series has of its scarcest metric. Nothing, where launching more is of no use."""
+        if isinstance(contest.a, str) and not self._jobs(contest.a):
+            return {name: len(self._jobs(name)) for name in contest.series}
+        conducts: dict[str, list[Conduct]] = {}
+        for evidence in self._open_evidence(contest):
+            if isinstance(contest.a, str):
+                conducts.setdefault(contest.a, []).append(evidence.a_conduct)
+            conducts.setdefault(contest.b, []).append(evidence.b_conduct)
+        return {name: min(len(conduct.figures) for conduct in own) for name, own in conducts.items()}
+
+    def _top_up(self, contests: Sequence[Contest], count: int) -> None:
+        """Bring each series to `count` figures at each of these contests' points."""
+        while True:
+            waiting = {job.series for job in self.session.batch.unfinished()}  # for a card or a host that was lost
+            groups: dict[tuple[str, ...], dict[str, Counts]] = {}
+            for contest in contests:
+                if waiting.intersection(contest.series):
+                    continue
+                lacking = groups.setdefault(contest.series, {})
+                for name, figures in self._figure_counts(contest).items():
+                    if figures < count:
+                        lacking.setdefault(name, {})[contest.point.id] = figures
+            jobs = [job for series, lacking in groups.items() for job in self._next_round(series, lacking, count)]
+            if not self._launch(jobs):
+                return
+
+    def _next_round(self, series: tuple[str, ...], lacking: dict[str, Counts], count: int) -> list[Job]:
+        """Two series take turns. One alone makes all its launches in one job."""
+        if len(lacking) < 2:
+            return [self._next_job(name, points, count - max(points.values())) for name, points in lacking.items()]
+        fewest = {name: min(points.values()) for name, points in lacking.items()}
+        done = min(fewest.values())
+        turns = [series[side] for side in interleaved(done, done + 1)]
+        return [self._next_job(name, lacking[name], 1) for name in turns if fewest[name] == done]
+
+    def _next_job(self, name: str, point_ids: Collection[str], repeat: int) -> Job:
+        job = in_series(self._first_job(name), name, repeat)
         # After a reboot, only the jobs that were unfinished know the cards' new device nodes.
         cards = {(gpu.host, gpu.key): gpu for other in self.session.batch.jobs for gpu in other.gpus}
         gpus = tuple(cards.get((gpu.host, gpu.key), gpu) for gpu in job.gpus)
+        job = replace(job, gpus=gpus, points=tuple(point for point in job.points if point.id in point_ids))
         # An engine is traced once, after its timed window. A script is profiled while it is timed, so always or never.
-        return replace(
-            job, gpus=gpus, profile="none" if earlier and job.workload.profiling != "during" else job.profile
-        )
+        if self._jobs(name) and job.workload.profiling != "during":
+            return replace(job, profile="none")
+        return job
 
-    def affords(self, jobs: Sequence[Job]) -> bool:
+    def _launch(self, jobs: Sequence[Job]) -> bool:
+        if not jobs or not self._affords(jobs):
+            return False
+        names = dict.fromkeys(job.side or job.image or job.model for job in jobs)
+        done = sum(job.repeat for job in self._jobs(jobs[0].series or ""))
+        numbers = f"Launch {done + 1}" if jobs[0].repeat == 1 else f"Launches {done + 1} to {done + jobs[0].repeat}"
+        say(f"{numbers} of {', then '.join(names)}", style="bold")
+        self.session.run(jobs)
+        return True
+
+    def _affords(self, jobs: Sequence[Job]) -> bool:
         if self.method.budget_s is None:
             return True
-        batch, spent, lengths = self.session.batch, dict[str, float](), dict[str, float]()
+        batch = self.session.batch
+        spent: dict[str, float] = {}  # by card
+        launch_seconds: dict[str | None, float] = {}  # the newest, by series and by folder
         for job in batch.jobs:
             for record in batch.history[job.id].records:
                 spent[job.gpu.folder] = spent.get(job.gpu.folder, 0) + record.seconds
-                lengths[job.folder] = record.seconds
+                launch_seconds[job.series] = launch_seconds[job.folder] = record.seconds
         for job in jobs:
-            spent[job.gpu.folder] = spent.get(job.gpu.folder, 0) + job.repeat * lengths.get(job.folder, 0)
+            seconds = launch_seconds.get(job.series) or launch_seconds.get(job.folder, 0)
+            spent[job.gpu.folder] = spent.get(job.gpu.folder, 0) + job.repeat * seconds
         return max(spent.values(), default=0) <= self.method.budget_s
 
-    def _announce(self, jobs: Sequence[Job]) -> None:
-        names = dict.fromkeys(job.side or job.image or job.model for job in jobs)
-        done = self._tally(jobs[0].series or "")[0]
-        numbers = f"Launch {done + 1}" if jobs[0].repeat == 1 else f"Launches {done + 1} to {done + jobs[0].repeat}"
-        say(f"{numbers} of {', then '.join(names)}", style="bold")
-
-    def top_up(self, groups: Sequence[Sequence[str]], count: int) -> None:
-        """Bring each series to `count` launches. The two of a group take turns; one alone launches in one job."""
-        while True:
-            jobs = []
-            for group in (group for group in groups if not any(map(self.gave_up, group))):
-                have = [self._tally(name)[0] for name in group]
-                if len(group) == 1 or max(have) >= count:
-                    jobs += [self._next_job(n, count - got) for n, got in zip(group, have, strict=True) if got < count]
-                else:
-                    turns = interleaved(min(have), min(have) + 1)
-                    jobs += [self._next_job(group[side], 1) for side in turns if have[side] == min(have)]
-            if not jobs or not self.affords(jobs):
-                return
-            self._announce(jobs)
-            self.session.run(jobs)
-            if self.session.batch.unfinished():  # a card or a host was lost
-                return
-
     def _look(self, contest: Contest, count: int, family: int) -> None:
-        a, b = self.runs(contest.a), self.runs(contest.b)
-        contest.comparison = None
-        for side, runs in ((contest.a, a), (contest.b, b)):
-            if isinstance(side, str) and (self.gave_up(side) or not runs):
-                failure = next((run.raw["failure"] for run in reversed(runs) if run.raw["failure"]), None)
-                why = f"failed ({failure['cause']}): {failure['evidence']}" if failure else "did not run."
-                contest.problem = f"{'B' if side is contest.b else 'A'} {why}"
-                return
-        try:
-            contest.metric, higher = self.method.criteria.metric_of(a)
-            Criteria(contest.metric, self.method.criteria.better).metric_of(b)
-        except InputError as error:
-            contest.problem = str(error)
-            return
-        old, new = figures(a, contest.metric), figures(b, contest.metric)
-        stored = not isinstance(contest.a, str)
-        rule = self.method.rule(higher, family)
-        contest.comparison = rule.decide(lambda n: (old if stored else old[: min(n, count)], new[: min(n, count)]))
+        """At the first `count` figures alone, so that a resume sees what one go would have seen."""
+        contest.comparisons = {}
+        for evidence in self._open_evidence(contest):
+            old, new = evidence.a_conduct.figures, evidence.b_conduct.figures[:count]
+            if isinstance(contest.a, str):
+                old = old[:count]
+            if old and new:
+                contest.comparisons[evidence.goal] = self.method.rule(evidence.goal, family).judge(old, new)
 
-    def settle(self, contests: Sequence[Contest], enough: Callable[[Comparison], bool] = lambda _: False) -> None:
-        """Launch and look until each contest has a verdict, or `enough` is content with less."""
-        self.session.run()
-        unsettled = list(contests)
-        for count in [1, *self.method.rule().looks]:  # a set-up that cannot work shows it in its first launch
-            self.top_up([[side for side in (c.a, c.b) if isinstance(side, str)] for c in unsettled], count)
-            for contest in unsettled:
-                self._look(contest, count, len(contests))
-            unsettled = [
-                contest
-                for contest in unsettled
-                if (found := contest.comparison)
-                and found.verdict == "inconclusive"
-                and (count == 1 or not (enough(found) or self.writes_nonsense(contest)))
-            ]
+    def _is_settled(self, contest: Contest, count: int, enough: Enough) -> bool:
+        unclear = {goal: found for goal, found in contest.comparisons.items() if found.verdict == "inconclusive"}
+        if not unclear:
+            return True
+        if count == 1:
+            return False
+        if all(enough(goal, found) for goal, found in unclear.items()):
+            return True
+        return outputs_of(*self.sides(contest), self.method.criteria.check_outputs).status == "broken"
 
-    def writes_nonsense(self, contest: Contest) -> bool:
-        return outputs_of(self.runs(contest.a), self.runs(contest.b), self.method.criteria).status == "broken"
-
-    def conclusion(
-        self,
-        contest: Contest,
-    ) -> dict[str, Any]:
-        a, b = self.runs(contest.a), self.runs(contest.b)
-        if not (found := contest.comparison):
-            return without_figures(self.jobs(contest.b)[0], contest.problem, "failed")
-        # Traces are slow to read, and a gate has many that did not change.
-        kernels = isinstance(contest.a, str) or found.differs
-        return conclude(a, b, contest.metric, found, self.method.criteria, kernels)
-
-
-def without_figures(job: Job, problem: str, outcome: str) -> dict[str, Any]:
-    about = {"gpu": job.gpu.name, "model": job.model, "point": job.points[0].id, "work": work_text(planned(job))}
-    nothing: dict[str, Any] = {
-        "verdict": "inconclusive",
-        "ratio": None,
-        "interval": None,
-        "kernels": [],
-        "warnings": [],
-    }
-    return about | nothing | {"outcome": outcome, "message": problem}
-
-
-def planned(job: Job) -> Mapping[str, Any]:
-    """As much of its result as is known beforehand."""
-    return {"model": job.model, "gpu": job.gpu.name, "point": job.points[0].to_json()}
+    def _verdict(self, contest: Contest, evidence: Evidence) -> Verdict:
+        if comparison := contest.comparisons.get(evidence.goal):
+            return conclude(evidence, comparison, self.method.criteria)
+        if self.given_up(contest, evidence) == "A":
+            return no_verdict(evidence, failure_text("A", evidence.a, evidence.goal.metric))
+        return no_verdict(evidence, failure_text("B", evidence.b, evidence.goal.metric))

@@ -6,10 +6,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, suggest
-from llmdyno.files import open_untrusted, regular_files, safe_name, write_json
-from llmdyno.results.store import RESULT, Run, new_batch_id, scan_runs
+from llmdyno.files import open_untrusted, regular_files, safe_name
+from llmdyno.results.store import Run, new_batch_id, scan_runs, write_result
 
 _NAME = re.compile(r"\w[\w.+@/-]{0,99}", re.ASCII)
 _SAVES = "[0-9][0-9][0-9][0-9][0-9][0-9]-*"
@@ -48,6 +50,12 @@ class Baselines:
         """Oldest first. A damaged save is an error: the gate must not fall back on an older one unseen."""
         return [Save(path, read_save(path)) for path in self.saves(name)]
 
+    def newest(self, name: str) -> Path | None:
+        """The newest save, if there is a baseline of this name."""
+        if not _NAME.fullmatch(name):
+            return None
+        return max(self.folder(name).glob(_SAVES), default=None)
+
     def remove(self, name: str) -> None:
         shutil.rmtree(self.saves(name)[0].parent)
 
@@ -70,8 +78,8 @@ def save(folder: Path, runs: list[Run]) -> Path:
         for run in runs:
             place = draft.joinpath(*map(safe_name, run.dir.parts[-3:]))
             traces = list(regular_files(run.dir / "traces/timed"))
-            kept = [trace for trace in run.raw.get("traces", []) if traces and trace["kind"] == "timed"]
-            write_json(place / RESULT, run.raw | {"traces": kept, "library_logs": {}})
+            kept = [trace for trace in run.result.traces if traces and trace["kind"] == "timed"]
+            write_result(place, replace(run.result, traces=kept, library_logs={}))
             for source in traces:
                 (target := place / source.relative_to(run.dir)).parent.mkdir(parents=True, exist_ok=True)
                 with open_untrusted(source) as reader, target.open("wb") as writer:

@@ -1,12 +1,12 @@
 """What a comparison, a gate or a bisection found. A batch keeps it in its own folder, as `conclusion.json`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict
 
 import msgspec
 
-from llmdyno.errors import InputError, Notice
+from llmdyno.errors import EXIT_BAD_INPUT, EXIT_JOB_FAILED, EXIT_OK, EXIT_REGRESSION, InputError, Notice
 from llmdyno.files import open_untrusted, write_json
 from llmdyno.stored import Json, Stored
 
@@ -89,12 +89,14 @@ class Verdict(Stored, kw_only=True):
 
     def keep_unknown_keys(self, data: Mapping[str, Any]) -> None:
         super().keep_unknown_keys({key: value for key, value in data.items() if key not in ("passed", "outcome")})
+        self.warnings = [warning for warning in self.warnings if warning not in self.notes]
 
     def to_json(self) -> Json:
-        """As `verdicts[]` has it."""
+        """As `verdicts[]` has it. There `warnings` holds the notes too, for programs that know no others."""
         data = super().to_json()
         data.pop("traces", None)
         data["kernels"] = self.kernels[:KERNELS_KEPT]
+        data["warnings"] = self.warnings + self.notes
         data["passed"] = self.passed
         if self.verdict in ("failed", "missing"):
             data["outcome"] = self.verdict
@@ -109,6 +111,30 @@ class StoredConclusion(Stored, kw_only=True):
     exit_code: int | None = None
     verdicts: list[Verdict] = []
     answer: Json = {}  # what the command added to its --json output
+
+
+def comparison_exit_code(verdicts: Sequence[Verdict], fail_if_slower: bool) -> int:
+    words = {verdict.verdict for verdict in verdicts}
+    if "broken" in words or (fail_if_slower and "slower" in words):
+        return EXIT_REGRESSION
+    return EXIT_JOB_FAILED if "failed" in words else EXIT_OK
+
+
+def gate_exit_code(verdicts: Sequence[Verdict], strict: bool) -> int:
+    words = {verdict.verdict for verdict in verdicts}
+    if words & {"slower", "broken"}:
+        return EXIT_REGRESSION
+    if "failed" in words or (strict and "inconclusive" in words):
+        return EXIT_JOB_FAILED
+    return EXIT_BAD_INPUT if "missing" in words else EXIT_OK
+
+
+def hold_to_baseline(verdict: Verdict, baseline: str) -> None:
+    """A baseline whose own launches failed must not let every later build through as `inconclusive`."""
+    verdict.baseline = baseline
+    if verdict.at_fault == "A" and verdict.verdict == "inconclusive":
+        verdict.verdict = "failed"
+        verdict.message += f" A is the baseline: save it anew, with 'llmdyno baseline save {baseline}'."
 
 
 def write_conclusion(batch_folder: Path, verdicts: list[Verdict], answer: Json, exit_code: int | None) -> None:

@@ -88,7 +88,6 @@ class Workload(Generic[P]):
     steady_load = True  # so a clock that drifts is worth a warning
     # `after`: traced after the timed window, and again in a launch of its own. `during`: profiled while it is timed.
     profiling: Literal["after", "during", "never"] = "never"
-    wall_time: str | None = None  # the metric of last resort, which includes its start-up
 
     def prepare(self, options: WorkOptions, subject: "Subject") -> Prepared:
         """Raises InputError for options that make no sense together."""

@@ -26,6 +26,7 @@ ENTRY = "run_model.py"  # the usual entry under scripts/container/, which hands 
 # Keys of the job's inputs. A word of the script's command line that is one of them stands for that file.
 SCRIPT, PROMPTS, PICTURES, MODEL, REQUIREMENTS = "<script>", "<prompts>", "<pictures>", "<model>", "<requirements>"
 _NOT_A_SCRIPTS_OWN = re.compile(r"script_s|startup_s|duration|joules_.*|.*_[jw]")
+WALL_TIME = "script_s"  # its whole life, start-up included
 _LOOP_RATE = "iterations_per_s"
 # The last line of the runners that vLLM-Profiling has.
 _TOTAL_RUNTIME = re.compile(r"Total runtime: *(\d{1,9}(?:\.\d{1,20})?) ?s(?:econds)? for (\d{1,12}) iterations?\b")
@@ -58,7 +59,6 @@ class Script(Workload[ScriptPoint]):
     )
     shows_own_metrics = True
     profiling = "during"
-    wall_time = "script_s"
 
     def prepare(self, options: WorkOptions, subject: "Subject") -> Prepared:
         duration_s, iterations = window_of(options)

@@ -1,0 +1,95 @@
+"""What was not equal between two sides, and may explain a verdict."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from llmdyno.errors import DynoError, Notice, notice
+from llmdyno.metrics import describe, format_figure
+from llmdyno.results.result import Result
+from llmdyno.results.store import Run
+from llmdyno.results.verdicts import Difference
+from llmdyno.stored import Json
+
+# Shown when the sides' medians are this far apart.
+_CONDITIONS = {"mean_clock_mhz": 0.02, "mean_memory_clock_mhz": 0.02, "avg_power_w": 0.05, "peak_temperature_c": 0.1}
+_UNTELLING = ("script", "command", "profile", "seed", "image_id", "env.DEVICE_NAME")
+_MACHINE_FACTS = ("host", "kernel", "driver")
+_CARD_FACTS = ("performance_level", "power_cap_w", "pcie_link", "vbios", "firmware")
+
+
+@dataclass(frozen=True)
+class MovedKernels:
+    traces: Json | None = None  # the difference of the sides' traces
+    doubt: Notice | None = None  # why there is none, although both sides were traced
+
+
+def setup_facts(result: Result) -> dict[str, str]:
+    """Everything recorded about how a run was set up, as flat text."""
+    facts = {"model": result.model, "gpu": result.gpu, "engine": result.engine, "GPUs": len(result.hardware.gpus)}
+    machine = {name: getattr(result.hardware, name) for name in _MACHINE_FACTS}
+    return _flat(facts | result.setup.to_json() | machine)
+
+
+def differences(a: Sequence[Run], b: Sequence[Run]) -> Iterator[Difference]:
+    before, after = setup_facts(a[-1].result), setup_facts(b[-1].result)
+    for name in before | after:
+        if before.get(name) != after.get(name):
+            yield Difference(what=name, a=before.get(name), b=after.get(name))
+    # One of these that a side lacks could not be read there, which is no difference.
+    before, after = _host_facts(a[-1].result), _host_facts(b[-1].result)
+    for name in before:
+        if name in after and before[name] != after[name]:
+            yield Difference(what=name, a=before[name], b=after[name])
+    for name, tolerance in _CONDITIONS.items():
+        old, new = _median(a, name), _median(b, name)
+        if old and new and abs(new / old - 1) > tolerance:
+            label, unit = describe(name)
+            yield Difference(what=label.lower(), a=format_figure(old, unit), b=format_figure(new, unit))
+
+
+def moved_kernels(a: Sequence[Run], b: Sequence[Run]) -> MovedKernels:
+    profiled = [[run for run in runs if run.result.traces] for runs in (a, b)]
+    if not all(profiled):
+        return MovedKernels()
+    from llmdyno.traces.api import analyze
+    from llmdyno.traces.difference import difference
+    from llmdyno.traces.locate import traces_of_run
+
+    # `clean` removes traces, and leaves the results that list them.
+    old, new = (next((run for run in reversed(runs) if traces_of_run(run.dir)), None) for runs in profiled)
+    if not (old and new):
+        side = "B" if old else "A"
+        return MovedKernels(doubt=notice("traces-removed", f"{side}'s traces were removed: no kernel is named."))
+    try:
+        return MovedKernels(traces=difference(analyze(old.dir), analyze(new.dir)).to_json())
+    except DynoError as error:
+        return MovedKernels(doubt=notice("unreadable-trace", error.message))
+
+
+def _host_facts(result: Result) -> dict[str, str]:
+    facts = result.hardware.to_json()
+    for name in ("gpus", "unknown_facts", *_MACHINE_FACTS):
+        facts.pop(name, None)
+    card = result.card.to_json()
+    return _flat(facts | {name: card.get(name) for name in _CARD_FACTS})
+
+
+def _flat(facts: Json) -> dict[str, str]:
+    values = {}
+    for name, value in facts.items():
+        if isinstance(value, dict):
+            values.update({f"{name}.{key}": item for key, item in value.items()})
+        else:
+            values[name] = value
+    texts = {}
+    for name, value in values.items():
+        text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        if value is not None and text and name not in _UNTELLING:
+            texts[name] = text
+    return texts
+
+
+def _median(runs: Sequence[Run], metric: str) -> float | None:
+    figures = [figure for run in runs for figure in run.result.figures(metric)]
+    return statistics.median(figures) if figures else None
