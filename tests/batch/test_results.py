@@ -86,6 +86,38 @@ def test_a_secret_reaches_no_file_even_in_two_chunks_or_in_a_gzip(workspace, run
     assert "correct-horse" not in done.stdout + done.stderr
 
 
+def test_secrets_known_by_their_shape_reach_no_file(workspace, runner):
+    given = ["INDEX=https://sesame-1@127.0.0.1/", "X_PWD=sesame-2", "NOTE=hf_" + "sesame3" * 5, "SORT_KEY=status"]
+    given.append('CONFIG={"auth": {"token": "sesame-4"}}')
+    script = runner("import os; print(dict(os.environ))")
+
+    [run] = llmdyno_json("run", "m", "--runner", script, *CPU, *(f"--env={text}" for text in given))["runs"]
+
+    assert files_holding(workspace, "sesame") == []
+    assert run["setup"]["env"]["SORT_KEY"] == "status" and "X_PWD=[redacted]" in run["setup"]["command"]
+
+
+def test_a_file_that_cannot_be_masked_is_named_and_is_not_handed_on(workspace, runner, tmp_path):
+    script = runner(
+        """
+        import gzip, os, zipfile
+        os.mkdir("traces")
+        with zipfile.ZipFile("traces/deep.zip", "w") as archive:
+            archive.writestr("env.gz", gzip.compress(os.environ["X_PASS"].encode() * 9))
+        """
+    )
+    flags = ["--env", "X_PASS=correct-horse", "--artifacts", tmp_path / "artifacts"]
+
+    [run] = llmdyno_json("run", "m", "--runner", script, *CPU, *flags)["runs"]
+
+    [warning] = [warning for warning in run["warnings"] if warning["code"] == "secret-in-file"]
+    assert "deep.zip" in warning["message"]
+    assert list(tmp_path.glob("artifacts/**/cmd.log")) and not list(tmp_path.glob("artifacts/**/deep*"))
+    packed = llmdyno_json("bundle", run["id"], "--traces", "-o", tmp_path / "bundle.zip")
+    assert not [name for name in packed["files"] if "deep" in name]
+    assert "deep.zip" in packed["warnings"][0]["message"]
+
+
 def test_a_terminal_gets_a_live_line_for_each_gpu(cards, workspace, runner):
     cards("7900xtx", "9070xt")
     list_models(workspace, {"name": "[red]m", "script": runner("import time; time.sleep(2)")})

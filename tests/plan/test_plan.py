@@ -53,6 +53,19 @@ def test_each_layer_of_env_wins_over_those_below_it(cards, workspace):
     assert shown["A=model"].endswith("models.yaml:3") and shown["C=pair"].endswith("gpus.yaml:5")
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ['--arg=--kv-transfer-config \'{"kv_connector_extra_config": {"secret_key": "sesame-42"}}\''],
+        ["--arg=--storage.api_key", "--arg=sesame-42"],
+        ["--arg=--otlp-traces-endpoint=https://sesame-42@127.0.0.1/"],
+    ],
+)
+def test_an_argument_is_refused_for_a_secret_that_only_its_shape_shows(arguments):
+    said = llmdyno("run", "m", "--gpu", "cpu", "--dry-run", *arguments, code=2).stderr
+    assert "holds a secret" in said and "sesame" not in said
+
+
 def test_secrets_are_masked_in_a_plan_and_refused_in_arguments(workspace):
     write(workspace / ".config/tokens.yaml", "tokens: {PLAIN_NAME: open-sesame}")
     given = [

@@ -37,12 +37,12 @@ def make_plan(
     redactor = facts.vault.redactor()
     return Plan(
         command=command,
-        command_line=shlex.join(["llmdyno", *map(redactor.text, sys.argv[1:])]),
+        command_line=shlex.join(["llmdyno", *facts.vault.masked_words(sys.argv[1:])]),
         jobs=with_roofs(jobs, facts.workspace.cache),
         skipped=list(dict.fromkeys(skipped)),
         warnings=redactor.within(facts.warnings),
         limits=options.limits,
-        label=options.label and redactor.text(options.label),
+        label=options.label and facts.vault.masked(options.label),
         folders=plan_folders(facts),
         state={"ci_files": options.ci_files, **state},
     )

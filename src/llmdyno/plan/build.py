@@ -24,6 +24,7 @@ from llmdyno.units import GIB
 from llmdyno.worker.engines import DEFAULT_ENGINE, SCRIPT_ENGINE, engine_named, serving_engines
 from llmdyno.worker.engines.base import Engine
 from llmdyno.worker.engines.flags import DRAFT_MODEL
+from llmdyno.worker.secret_shapes import secrets_in
 from llmdyno.workloads.base import Prepared, Workload
 
 TOO_LONG = "the points are longer than the context"
@@ -129,7 +130,7 @@ class JobBuilder:
             launch_timeout_s=LAUNCH_TIMEOUT_S + 2 * timed_s,
             stall_s=stall_s if options.stall_s is None else options.stall_s,
             ram_bytes=self._ram_bytes(weights, settings),
-            label=options.label and facts.vault.redactor().text(options.label),
+            label=options.label and facts.vault.masked(options.label),
             warnings=tuple(self._warnings()),
             notes=list(self._overruled_flags()),
             tuned_files=options.tuned.files if options.tuned else {},
@@ -179,11 +180,11 @@ class JobBuilder:
 
     def _refuse_secret_arguments(self) -> None:
         for arguments in self.setup.args:
-            for word in arguments.words:
-                flag = word.partition("=")[0].replace("_", "-")
-                if flag in _SECRET_FLAGS or self.facts.vault.redactor().text(word) != word:
-                    hint = "Everyone on the machine can read arguments. Pass it as a variable, in .config/tokens.yaml."
-                    raise InputError(f"{arguments.origin}: an argument for {self.model.name} holds a secret.", hint)
+            flags = {word.partition("=")[0].replace("_", "-") for word in arguments.words}
+            line = " ".join(arguments.words)
+            if flags.intersection(_SECRET_FLAGS) or secrets_in(line) or self.facts.vault.masked(line) != line:
+                hint = "Everyone on the machine can read arguments. Pass it as a variable, in .config/tokens.yaml."
+                raise InputError(f"{arguments.origin}: an argument for {self.model.name} holds a secret.", hint)
 
     def _settings(self, args: Sequence[str]) -> dict[str, Any]:
         if not self.workload.starts_engine:

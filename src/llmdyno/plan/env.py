@@ -37,7 +37,12 @@ class Vault:
 
     def masked(self, text: str) -> str:
         """Something that the user typed, without the known secrets and those that show by their shape."""
-        return _redactor_of(frozenset([*self.hidden, *secrets_in(text)])).text(text)
+        return self.masked_words([text])[0]
+
+    def masked_words(self, words: list[str]) -> list[str]:
+        """Of a command line, in which one word may tell that the next is a secret."""
+        redactor = _redactor_of(frozenset([*self.hidden, *secrets_in(" ".join(words))]))
+        return [redactor.text(word) for word in words]
 
     def redactor(self) -> Redactor:
         return _redactor_of(frozenset(self.hidden)).fresh()

@@ -12,6 +12,7 @@ from llmdyno.report.console import warn
 from llmdyno.results.result import Result
 from llmdyno.results.store import Run
 from llmdyno.results.verdicts import Verdict
+from llmdyno.worker.scrub import is_withheld
 
 _BATCH_FILES = (".json", ".jsonl", ".html", ".md")
 
@@ -67,7 +68,7 @@ def _copy_batch(batch_id: str, runs: Sequence[Run], target: Path) -> None:
         copies += [(path, Path(path.name)) for path in own if path.suffix in _BATCH_FILES and not path.is_symlink()]
     for source, relative in copies:
         copy = target.joinpath(*map(_uploadable, relative.parts))
-        if copy.resolve() == source.resolve():
+        if is_withheld(source) or copy.resolve() == source.resolve():
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
         with open_untrusted(source) as reader, copy.open("wb") as writer:

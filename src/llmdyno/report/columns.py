@@ -6,13 +6,15 @@ from collections.abc import Iterable, Sequence
 from llmdyno.analysis.statistics import Interval, mean_interval
 from llmdyno.errors import Failure
 from llmdyno.metrics import METRICS, Metric, metric_named
+from llmdyno.results.doubts import Figures, kinds_of
 from llmdyno.results.result import Result
 
 
 def own_metrics(result: Result) -> list[str]:
     """Those that it has, and that only its script or its workload knows."""
     workload = result.workload
-    names = result.metrics if workload.shows_own_metrics else workload.columns
+    names = list(result.metrics if workload.shows_own_metrics else workload.columns)
+    names = [name for name in names if Figures.SENSORS not in kinds_of(name)]
     return [name for name in names if name not in METRICS and result.figure(name) is not None]
 
 

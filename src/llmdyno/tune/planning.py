@@ -39,7 +39,7 @@ from llmdyno.units import format_duration
 from llmdyno.worker.engines import ENGINES, engine_named
 from llmdyno.worker.engines.base import Engine
 from llmdyno.worker.engines.flags import UnsupportedSetting
-from llmdyno.worker.redaction import spells_a_secret
+from llmdyno.worker.secret_shapes import spells_a_secret
 from llmdyno.workloads.offline import Embedding, Text
 from llmdyno.workloads.options import WorkOptions
 

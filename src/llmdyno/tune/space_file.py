@@ -26,7 +26,7 @@ from llmdyno.config.models import ARGS, ARGUMENTS
 from llmdyno.config.yamlfile import Node
 from llmdyno.errors import suggest
 from llmdyno.worker.engines import ENGINES
-from llmdyno.worker.redaction import is_secret_name, spells_a_secret
+from llmdyno.worker.secret_shapes import is_secret_name, spells_a_secret
 
 MAX_KNOBS = 64
 MAX_CHOICES = 32

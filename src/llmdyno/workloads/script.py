@@ -13,7 +13,7 @@ from llmdyno.metrics import direction
 from llmdyno.stored import Json
 from llmdyno.text import read_text
 from llmdyno.worker.protocol import BUILTIN_RUNNERS
-from llmdyno.worker.redaction import is_secret_name
+from llmdyno.worker.secret_shapes import is_secret_name
 from llmdyno.workloads.base import SOURCE_KEY, Point, Prepared, Workload, is_measured
 from llmdyno.workloads.offline import window_of
 from llmdyno.workloads.options import WorkOptions

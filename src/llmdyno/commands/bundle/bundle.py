@@ -20,6 +20,7 @@ from llmdyno.files import open_untrusted, regular_files, safe_name
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.results.store import RESULT, Run, find_runs, parse_result
 from llmdyno.units import format_bytes
+from llmdyno.worker.scrub import is_withheld
 
 ENDINGS = (".tar.gz", ".tgz", ".zip")
 FILE_BYTES = 2 * 2**20  # of a longer log, the two ends are kept
@@ -86,7 +87,9 @@ class _Packer:
         own = sorted(regular_files(run.dir), key=lambda path: (path.name != "cmd.log", len(path.parts)))
         for path in own:
             name = f"run/{path.relative_to(run.dir)}"
-            if name.startswith("run/traces/"):
+            if is_withheld(path):
+                self.left_out.append(f"{name} is left out: it may hold a secret.")
+            elif name.startswith("run/traces/"):
                 if traces:
                     self._trace(name, path)
             elif name != f"run/{RESULT}" and path.suffix in _TEXT:

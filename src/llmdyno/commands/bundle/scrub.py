@@ -7,10 +7,9 @@ from typing import Any
 
 from llmdyno.config.workspace import Workspace
 from llmdyno.orchestrator.facts import load_vault
-from llmdyno.worker.redaction import MASK, Redactor, is_secret_name, url_passwords
+from llmdyno.worker.redaction import Redactor
+from llmdyno.worker.secret_shapes import MASK, is_secret, url_passwords
 
-# Tokens that tell their own kind, in case one was typed into a script or a prompt.
-_TOKENS = re.compile(rb"\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,})")
 # A shell has many variables named like KEY, and a short value of one is a common word.
 _MIN_SHELL_SECRET = 12
 
@@ -18,14 +17,14 @@ _MIN_SHELL_SECRET = 12
 class Scrubber:
     def __init__(self, workspace: Workspace) -> None:
         vault, _, _ = load_vault(workspace)
-        shell = [text for name, text in os.environ.items() if is_secret_name(name) and len(text) >= _MIN_SHELL_SECRET]
+        shell = [text for name, text in os.environ.items() if is_secret(name, text) and len(text) >= _MIN_SHELL_SECRET]
         passwords = [password for text in os.environ.values() for password in url_passwords(text)]
         self.redactor = Redactor([*vault.hidden, *shell, *passwords])
         home = os.fsencode(Path.home())
         self.home = re.compile(rb"(?<![\w/.-])" + re.escape(home) + rb"(?![\w.-])") if len(home) > 1 else None
 
     def secrets(self, data: bytes) -> bytes:
-        return _TOKENS.sub(MASK.encode(), self.redactor.mask(data))
+        return self.redactor.mask(data)
 
     def everything(self, data: bytes) -> bytes:
         data = self.secrets(data)

@@ -28,7 +28,7 @@ from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
 from llmdyno.worker import protocol
 from llmdyno.worker.engines import engine_named
-from llmdyno.worker.redaction import is_secret_name, url_passwords
+from llmdyno.worker.secret_shapes import holds_a_secret, is_secret_name
 from llmdyno.worker.supervisor.lease import try_lock
 
 # What a program needs to run at all. An engine setting left in the shell must not change a figure unrecorded.
@@ -80,7 +80,7 @@ def inherited_env(python: str) -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if (whole or _INHERITED.fullmatch(name))
-        and not (name in VISIBILITY or is_secret_name(name) or url_passwords(value))
+        and not (name in VISIBILITY or is_secret_name(name) or holds_a_secret(name, value))
     }
     return env | {"PATH": os.path.dirname(python) + os.pathsep + env.get("PATH", os.defpath)}
 

@@ -13,7 +13,7 @@ from llmdyno.config.sweep_file import Sweep
 from llmdyno.errors import InputError, suggest
 from llmdyno.plan.request import Request, by_setup
 from llmdyno.plan.setup import Setting, Setup, merge
-from llmdyno.worker.redaction import is_secret_name, url_passwords
+from llmdyno.worker.secret_shapes import is_secret, secrets_in
 from llmdyno.workloads import TYPES, WORKLOADS
 from llmdyno.workloads.options import WorkOptions
 from llmdyno.workloads.serving import DEFAULT_LENGTH
@@ -132,7 +132,7 @@ def _labelled(requests: list[Request], traits: list[dict[str, Any]]) -> list[Req
 
 def _spell(name: str, value: object, secrets: dict[str, int]) -> str:
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    if (name not in AXES and is_secret_name(name)) or url_passwords(text):
+    if (name not in AXES and is_secret(name, text)) or secrets_in(text):
         text = f"#{secrets.setdefault(text, len(secrets) + 1)}"
     return text if name in ("engine", "image") else f"{name}={text}"
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from llmdyno.errors import HostError, Unreachable
 from llmdyno.plan.env import VISIBILITY
-from llmdyno.worker.redaction import is_secret_name, url_passwords
+from llmdyno.worker.secret_shapes import holds_a_secret, is_secret_name
 
 CALL_TIMEOUT_S = 90
 SLOWEST_POLL_S = 30  # the controller serves the whole cluster
@@ -46,7 +46,7 @@ def _environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if not (_MEDDLING.fullmatch(name) or name in VISIBILITY or is_secret_name(name) or url_passwords(value))
+        if not (_MEDDLING.fullmatch(name) or name in VISIBILITY or is_secret_name(name) or holds_a_secret(name, value))
     }
 
 
