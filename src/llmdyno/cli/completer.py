@@ -14,6 +14,7 @@ FILES, FOLDERS = ":files", ":folders"
 _TOP_FLAGS = {"--help": "", "--version": "", "--workspace": "", "--json": ""}
 # A help text that begins by listing its choices, such as "docker (the default), local or slurm."
 _CHOICES = re.compile(r"(?:\w+: )?((?:[a-z][\w-]*, )*[a-z][\w-]*,? or [a-z][\w-]*)(?:[.,;]| \[|$)")
+_NAME_RUNS = ("show", "logs", "compare", "analyze")  # commands whose arguments do
 Offers = dict[str, str]  # a word, and its description
 
 
@@ -81,13 +82,13 @@ def _values(command: str, parameter: Any) -> Offers:
         sources.append(known.cards if command == "fit" else known.gpus)
     if flag == "--model" or "MODEL" in kinds:
         sources.append(known.models)
-    if flag == "--baseline" or (command, flag) == ("baseline", "name"):
+    if flag == "--baseline" or (command, flag) in (("baseline", "name"), ("show", "name")):
         sources.append(known.baselines)
     if flag == "--runner":
         return dict.fromkeys(_quietly(known.runners), "")
     if (command, flag) == ("sweep", "keys"):
         sources.append(known.sweeps)
-    runs = bool(kinds & {"RUN", "RUNS", "LOG"}) or (command in ("logs", "compare", "analyze") and flag[0] != "-")
+    runs = bool(kinds & {"RUN", "RUNS", "LOG"}) or (command in _NAME_RUNS and flag[0] != "-")
     if runs or "BATCH" in kinds or flag == "--tuned":
         sources.append(known.batches)
     found = {name: "" for source in sources for name in _quietly(source)}

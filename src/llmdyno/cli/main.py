@@ -32,6 +32,7 @@ SECTIONS = {
     },
     "Manage batches": {
         "status": "Show what is running, and the latest batches.",
+        "show": "Print a stored run or batch as it ended, with its verdicts.",
         "logs": "Print or follow a run's log.",
         "stop": "Stop a batch.",
         "resume": "Finish a batch that was interrupted.",

@@ -11,7 +11,7 @@ def command(
     as_json: JsonFlag = False,
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Show what is running, and the latest batches.
+    """Show what is running, and the latest batches with their verdicts and exit codes.
 
     \b
     llmdyno status

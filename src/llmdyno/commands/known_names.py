@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from llmdyno.config.workspace import DEFAULTS, Workspace
 from llmdyno.config.yamlfile import find_yaml, load_yaml
@@ -46,11 +47,17 @@ def batches() -> Iterator[str]:
     """Their ids and labels."""
     for folder in sorted(Workspace.find().batches.glob("[!.]*"))[-LATEST_BATCHES:]:
         yield folder.name
-        # A plan may be large, so it is read only while there is no summary.
-        file = summary if (summary := folder / "summary.json").exists() else folder / "plan.json"
+        if label := label_of(folder):
+            yield label
+
+
+def label_of(batch_folder: Path) -> str | None:
+    """A plan may be large, so it is read only while there is no summary."""
+    for name in ("summary.json", "plan.json"):
         with suppress(OSError, ValueError, AttributeError):
-            if label := json.loads(file.read_bytes()).get("label"):
-                yield str(label)
+            label = json.loads((batch_folder / name).read_bytes()).get("label")
+            return str(label) if label else None
+    return None
 
 
 def baselines() -> list[str]:

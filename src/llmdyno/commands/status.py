@@ -4,20 +4,61 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from llmdyno.commands.gpus import show_cards_in_use, survey_cards
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Unreachable
 from llmdyno.execute.batch import SUMMARY, Batch, batch_ids
 from llmdyno.execute.journal import Handle
 from llmdyno.execute.launch_events import LaunchEvents
 from llmdyno.execute.runtimes import Runtimes
-from llmdyno.orchestrator.drivers import driver_of
+from llmdyno.orchestrator.drivers import DRIVERS, driver_of, title_of
+from llmdyno.orchestrator.outcome import Outcome, outcome_of
 from llmdyno.plan.job import Job
-from llmdyno.report.console import console, json_wanted, print_json, say, table
+from llmdyno.report.console import console, json_wanted, print_json, say, table, warn
 from llmdyno.worker import protocol
 from llmdyno.worker.redaction import Redactor
+
+_SUMMARY_KEYS = {"batch", "command", "label", "state", "runs"}
+
+
+@dataclass(frozen=True)
+class JobRow:
+    job: str
+    gpu: str
+    model: str
+    side: str | None
+    state: str
+    dir: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One batch."""
+
+    summary: dict[str, Any]
+    outcome: Outcome
+    jobs: list[JobRow] = field(default_factory=list)
+    details: dict[str, Any] | None = None  # None: the batch was not opened
+
+    @property
+    def title(self) -> str | None:
+        command = self.summary["command"]
+        return title_of(command) if command else None
+
+    def to_json(self) -> dict[str, Any]:
+        answer = self.summary | {
+            "exit_code": self.outcome.exit_code,
+            "verdicts": [verdict.to_json() for verdict in self.outcome.verdicts],
+            "warnings": self.outcome.warnings,
+            "jobs": [asdict(job) for job in self.jobs],
+        }
+        if self.details is not None:
+            answer |= {"details": self.details, **self.details}
+        return answer
 
 
 def open_batches(logs: Path) -> Iterator[Batch]:
@@ -45,72 +86,129 @@ def _doing(batch: Batch, job: Job, handle: Handle, runtimes: Runtimes) -> str:
     return events.doing
 
 
-def describe(batch: Batch, every_job: bool) -> dict[str, Any]:
+def describe(batch: Batch, every_job: bool) -> Entry:
     summary = batch.summary()  # first, so that a batch shown as over is shown with all that it wrote
-    runtimes, jobs = Runtimes(batch.plan.folders), []
+    runtimes = Runtimes(batch.plan.folders)
+    jobs = []
     for job in batch.jobs:
-        history = batch.history[job.id]
-        if history.open or every_job:
-            if history.open:
-                state = _doing(batch, job, history.open.handle, runtimes)
-            else:
-                state = ", ".join(dict.fromkeys(history.statuses or []))
-            folder = batch.run_folder(job, job.points[0])
-            jobs.append(
-                {"job": job.id, "gpu": job.gpu.name, "model": job.model, "state": state or "to do", "dir": str(folder)}
-            )
-    own = driver_of(batch.plan.command) if batch.plan.command != "run" else None
-    details = own.status_of(batch) if own and hasattr(own, "status_of") else {}
-    return summary | {"jobs": jobs, "details": details} | details
+        if every_job or batch.history[job.id].open:
+            jobs.append(_job_row(batch, job, runtimes))
+    outcome = outcome_of(batch.folder, summary, batch if every_job else None)
+    return Entry(summary, outcome, jobs, _details(batch))
 
 
-def _stored_summary(logs: Path, batch_id: str) -> dict[str, Any]:
+def _job_row(batch: Batch, job: Job, runtimes: Runtimes) -> JobRow:
+    history = batch.history[job.id]
+    if history.open:
+        state = _doing(batch, job, history.open.handle, runtimes)
+    else:
+        state = ", ".join(dict.fromkeys(history.statuses or [])) or "to do"
+    folder = batch.run_folder(job, job.points[0])
+    return JobRow(job=job.id, gpu=job.gpu.name, model=job.model, side=job.side, state=state, dir=str(folder))
+
+
+def _details(batch: Batch) -> dict[str, Any]:
+    """What the batch's own command says of it, such as an endpoint's URL."""
+    driver = DRIVERS.get(batch.plan.command)
+    if driver is None or driver.only_prints or driver.judges:
+        return {}
+    status_of = getattr(driver_of(batch.plan.command), "status_of", None)
+    return status_of(batch) if status_of else {}
+
+
+def _listed(logs: Path, batch_id: str) -> Entry:
+    """From its summary, which saves replaying its journal."""
+    folder = logs / ".batches" / batch_id
+    with suppress(OSError, ValueError, AttributeError, TypeError):
+        summary = json.loads((folder / SUMMARY).read_text())
+        if _SUMMARY_KEYS <= summary.keys():
+            return Entry(summary, outcome_of(folder, summary))
     try:
-        return json.loads((logs / ".batches" / batch_id / SUMMARY).read_text()) | {"jobs": []}
-    except (OSError, ValueError, TypeError):
-        try:
-            return describe(Batch.open(logs, batch_id), every_job=False)
-        except InputError:
-            return {"batch": batch_id, "command": None, "label": None, "state": "damaged", "runs": {}, "jobs": []}
+        return describe(Batch.open(logs, batch_id), every_job=False)
+    except InputError:
+        return Entry({"batch": batch_id, "command": None, "label": None, "state": "damaged", "runs": {}}, Outcome())
+
+
+def _live_and_latest(logs: Path, limit: int) -> list[Entry]:
+    """Newest first."""
+    entries = {batch.id: describe(batch, every_job=False) for batch in open_batches(logs)}
+    for batch_id in batch_ids(logs)[-limit:]:
+        if batch_id not in entries:
+            entries[batch_id] = _listed(logs, batch_id)
+    return [entries[batch_id] for batch_id in sorted(entries, reverse=True)]
 
 
 def status(name: str | None, limit: int) -> None:
-    logs = Workspace.find().logs
+    workspace = Workspace.find()
     if name:
-        shown = [describe(Batch.open(logs, name), every_job=True)]
+        entries = [describe(Batch.open(workspace.logs, name), every_job=True)]
     else:
-        live = {batch.id: describe(batch, every_job=False) for batch in open_batches(logs)}
-        latest = {
-            batch_id: live.get(batch_id) or _stored_summary(logs, batch_id) for batch_id in batch_ids(logs)[-limit:]
-        }
-        shown = [entry for _, entry in sorted((live | latest).items(), reverse=True)]
+        entries = _live_and_latest(workspace.logs, limit)
+    cards = []
+    if not name or entries[0].summary["state"] != "finished":  # a job may be waiting for one
+        cards = [card for card in survey_cards(workspace, other_hosts=False)[0] if not card.is_free]
     if json_wanted():
-        print_json({"batches": shown} | (shown[0] if name else {}))
-    elif not shown:
-        say(f"There is no batch in {logs} yet.")
+        batches = [entry.to_json() for entry in entries]
+        answer = {"batches": batches, "cards_in_use": [card.as_json() for card in cards]}
+        print_json(answer | batches[0] if name else answer)
+        return
+    if entries:
+        _show_list(entries)
     else:
-        _show(shown)
+        say(f"There is no batch in {workspace.logs} yet.")
+    for entry in entries:
+        _show_jobs(entry)
+    if name:
+        _show_verdicts(entries[0])
+    show_cards_in_use(cards)
 
 
-def _show(batches: list[dict[str, Any]]) -> None:
-    def counts(entry: dict[str, Any]) -> str:
-        return ", ".join(f"{count} {status}" for status, count in entry["runs"].items())
-
-    rows = [
-        (
-            entry["batch"],
-            entry["command"] and entry["command"].partition("_")[0],
-            entry["state"],
-            counts(entry),
-            entry["label"],
+def _show_list(entries: list[Entry]) -> None:
+    rows = []
+    for entry in entries:
+        summary, outcome = entry.summary, entry.outcome
+        verdict = outcome.in_words()
+        if verdict is None and outcome.warnings:
+            verdict = "see 'show'"
+        rows.append(
+            {
+                "Batch": summary["batch"],
+                "Command": entry.title,
+                "State": summary["state"],
+                "Runs": ", ".join(f"{count} {status}" for status, count in summary["runs"].items()),
+                "Verdict": verdict,
+                "Exit": outcome.exit_code,
+                "Label": summary["label"],
+            }
         )
-        for entry in batches
+    _print_table(rows, optional="Verdict")
+
+
+def _show_jobs(entry: Entry) -> None:
+    if not entry.jobs and not entry.details:
+        return
+    say(f"\n{entry.summary['batch']}")
+    for name, value in (entry.details or {}).items():
+        say(f"  {name}: {'-' if value is None else value}")
+    rows = [
+        {"Job": job.job, "GPU": job.gpu, "Model": job.model, "Side": job.side, "State": job.state} for job in entry.jobs
     ]
-    console().print(table(("Batch", "Command", "State", "Runs", "Label"), rows))
-    for entry in batches:
-        if entry["jobs"] or entry.get("details"):
-            say(f"\n{entry['batch']}")
-            for name, value in entry.get("details", {}).items():
-                say(f"  {name}: {'-' if value is None else value}")
-            rows = [(job["job"], job["gpu"], job["model"], job["state"]) for job in entry["jobs"]]
-            console().print(table(("Job", "GPU", "Model", "State"), rows) if rows else "")
+    if rows:
+        _print_table(rows, optional="Side")
+
+
+def _show_verdicts(entry: Entry) -> None:
+    if entry.outcome.verdicts:
+        from llmdyno.report.comparison import print_verdicts
+
+        say()
+        print_verdicts(entry.outcome.verdicts)
+    warn(entry.outcome.warnings)
+
+
+def _print_table(rows: list[dict[str, Any]], optional: str) -> None:
+    """The optional column is left out where it is empty."""
+    headers = list(rows[0])
+    if all(row[optional] is None for row in rows):
+        headers.remove(optional)
+    console().print(table(headers, ([row[header] for header in headers] for row in rows)))

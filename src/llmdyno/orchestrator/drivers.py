@@ -9,23 +9,35 @@ from llmdyno.errors import InputError
 
 @dataclass(frozen=True)
 class Driver:
-    """Its module has `drive(session)`, and may have `status_of(batch)` and `after_stop(workspace, batch)`."""
+    """Its module has `drive(session)`.
+
+    It may have `status_of(batch)`, `after_stop(workspace, batch)` and `exit_code_of(batch_folder)`. With none of the
+    traits below, `show` prints its runs as a plain table, and any conclusion that it stored.
+    """
 
     module: str
     title: str  # the command as users type it
+    only_prints: bool = False  # once its jobs have run, so `show` can call `drive` again
+    judges: bool = False  # it ends in verdicts, and its `drive` writes nothing but through `session.run`
+    exits_by_runs: bool = False  # with 1 if a run failed, and else with 0
 
 
 DRIVERS = {
-    "run": Driver("llmdyno.commands.run", "run"),
-    "sweep": Driver("llmdyno.commands.sweep", "sweep"),
-    "compare_setups": Driver("llmdyno.commands.compare_setups", "compare"),
-    "gate": Driver("llmdyno.commands.gate", "gate"),
-    "baseline": Driver("llmdyno.commands.baseline", "baseline"),
-    "bisect": Driver("llmdyno.commands.bisect", "bisect"),
-    "probe": Driver("llmdyno.commands.probe", "probe"),
+    "run": Driver("llmdyno.commands.run", "run", only_prints=True, exits_by_runs=True),
+    "sweep": Driver("llmdyno.commands.sweep", "sweep", only_prints=True, exits_by_runs=True),
+    "compare_setups": Driver("llmdyno.commands.compare_setups", "compare", judges=True),
+    "gate": Driver("llmdyno.commands.gate", "gate", judges=True),
+    "baseline": Driver("llmdyno.commands.baseline", "baseline", exits_by_runs=True),
+    "bisect": Driver("llmdyno.commands.bisect", "bisect", judges=True),
+    "probe": Driver("llmdyno.commands.probe", "probe", exits_by_runs=True),
     "serve": Driver("llmdyno.commands.serve", "serve"),
     "tune": Driver("llmdyno.tune.driver", "tune"),
 }
+
+
+def title_of(command: str) -> str:
+    """A later release's command goes by the name in its plan."""
+    return DRIVERS[command].title if command in DRIVERS else command
 
 
 def driver_of(command: str) -> ModuleType:

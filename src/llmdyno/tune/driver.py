@@ -1,6 +1,7 @@
 """`tune`: a loop that asks for launches until its budget is spent. A resume replays it from the journal."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -41,6 +42,13 @@ def drive(session: Session) -> Conclusion:
         show_runs(batch.runs()[:1], analyses=False)
     show_outcome(state)
     return Conclusion(state, exit_code=EXIT_JOB_FAILED if tuner.problem else EXIT_OK)
+
+
+def exit_code_of(batch_folder: Path) -> int | None:
+    state = folder.read_state(batch_folder)
+    if "problem" not in state:
+        return None
+    return EXIT_JOB_FAILED if state["problem"] else EXIT_OK
 
 
 def status_of(batch: Batch) -> dict[str, Any]:

@@ -1,0 +1,90 @@
+"""What each command printed at its end, from what it stored. Each gives the keys that it added to its JSON."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from llmdyno.execute.batch import Batch
+from llmdyno.orchestrator.drivers import DRIVERS
+from llmdyno.orchestrator.replay import replay
+from llmdyno.report.console import say
+from llmdyno.report.run_table import show_problems, show_runs
+from llmdyno.results.pooling import pooled
+from llmdyno.results.store import Run
+from llmdyno.stored import Json
+
+
+def show_ending(batch: Batch, runs: list[Run]) -> Json:
+    """A command with no ending of its own gets the plain table."""
+    command = batch.plan.command
+    if command in _ENDINGS:
+        return _ENDINGS[command](batch, runs)
+    if runs and command in DRIVERS and DRIVERS[command].only_prints:
+        return replay(batch, runs).json
+    show_runs(pooled(runs))
+    return {}
+
+
+def _baseline(batch: Batch, runs: list[Run]) -> Json:
+    show_runs(runs)
+    saves = [note for note in batch.notes if "saved" in note]
+    if not saves:
+        say(f"Nothing was saved as the baseline '{batch.plan.state['name']}'.", style="yellow")
+        return {}
+    save = saves[-1]
+    say(f"Saved {len(save['saved'])} of {len(runs)} runs as the baseline '{save['baseline']}', in {save['path']}")
+    return save
+
+
+def _probe(batch: Batch, runs: list[Run]) -> Json:
+    from llmdyno.commands.probe import show_limits
+
+    jobs = {job.id: job for job in batch.jobs}
+    for run in runs:
+        if run.result.is_ok and run.result.job in jobs:
+            show_limits(jobs[run.result.job], run)
+    show_problems(runs)
+    return {}
+
+
+def _serve(batch: Batch, runs: list[Run]) -> Json:
+    from llmdyno.commands.serve import status_of
+
+    show_runs(runs)
+    endpoint = status_of(batch)
+    if endpoint:
+        say(f"{batch.jobs[0].model}\n  URL       {endpoint['url']}\n  Key file  {endpoint['key_file']}")
+    return endpoint
+
+
+def _tune(batch: Batch, runs: list[Run]) -> Json:
+    from llmdyno.tune.driver import status_of
+    from llmdyno.tune.folder import REPORT, read_state
+    from llmdyno.tune.report import show_outcome
+
+    if "manifest" not in batch.plan.state:  # a check of kernels
+        return replay(batch, runs).json
+    state = read_state(batch.folder)
+    if "tuning_report" not in state:
+        show_runs(runs, analyses=False)
+        say("\nThe search has not ended, so no gain is confirmed. So far:")
+        for name, value in status_of(batch).items():
+            say(f"  {name}: {'-' if value is None else value}")
+        return state
+    # The folder may have been copied since.
+    state["tuning_report"] = str(batch.folder / REPORT)
+    for holder in (state, state["unconfirmed"]):
+        if holder and holder["profile"]:
+            holder["profile"] = str(batch.folder / Path(holder["profile"]).name)
+    if state["stop_reason"] == "baseline-failed":
+        show_runs(runs[:1], analyses=False)
+    show_outcome(state)
+    return state
+
+
+# For commands whose `drive` writes, and so must not be called again.
+_ENDINGS: dict[str, Callable[[Batch, list[Run]], Json]] = {
+    "baseline": _baseline,
+    "probe": _probe,
+    "serve": _serve,
+    "tune": _tune,
+}
