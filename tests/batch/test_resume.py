@@ -67,7 +67,7 @@ def test_a_batch_that_ends_while_status_reads_it_is_finished(workspace, gated):
     open_gate()
     wait_for(lambda: not read_midway.owner_pid())
 
-    shown = describe(read_midway, every_job=True)
+    shown = describe(read_midway, every_job=True).to_json()
     assert (shown["state"], shown["runs"]) == ("finished", {"ok": 3})
     assert [job["state"] for job in shown["jobs"]] == ["ok"] * 3
 

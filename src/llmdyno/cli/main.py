@@ -57,7 +57,7 @@ Examples:
   llmdyno run Qwen/Qwen3-4B --smoke       one short launch on every GPU
   llmdyno run --duration 60 --repeat 3    the whole model list
 
-'llmdyno COMMAND --help' explains a command. '--version' prints the version."""
+'llmdyno COMMAND --help' explains a command. 'llmdyno version' prints the version."""
 
 
 def overview() -> str:
@@ -102,7 +102,7 @@ def _dispatch(arguments: list[str]) -> None:
         print(overview())
         return
     name, *rest = arguments
-    if name == "--version":
+    if name in ("--version", "version"):
         print(f"llmdyno {__version__}")
         return
     if name == "__complete" and rest:
@@ -114,20 +114,7 @@ def _dispatch(arguments: list[str]) -> None:
     command = load_command(name, all_flags="--help-all" in rest)
     rest = ["--help" if word == "--help-all" else word for word in rest]
     rest = rest[:1] + shared + rest[1:] if hasattr(command, "commands") else shared + rest
-    options = {
-        "prog_name": f"llmdyno {name}",
-        "help_option_names": ["-h", "--help"],
-        "max_content_width": 110,
-    }
-    if "--json" not in rest:
-        command.main(rest, **options)
-    try:
-        sys.exit(command.main(rest, standalone_mode=False, **options))
-    except Exception as error:
-        if not hasattr(error, "format_message"):  # Typer does not export its usage errors' class
-            raise
-        import_module("llmdyno.report.console").use_json(True)
-        raise InputError(error.format_message(), f"See 'llmdyno {name} --help'.") from None
+    import_module("llmdyno.cli.usage").run_command(command, name, rest)
 
 
 def _fail(error: DynoError) -> int:
