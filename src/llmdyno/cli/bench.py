@@ -17,13 +17,14 @@ DEFAULT_ISL, DEFAULT_OSL = 1024, 128
 @with_work_flags
 def command(
     *,
-    words: Annotated[list[str], typer.Argument(metavar="URL", help="The server, with or without /v1.")],
+    words: Annotated[list[str], typer.Argument(metavar="URL", help="With or without /v1; or the label or id of a 'serve'.")],
     model: Annotated[str | None, flag("--model", "NAME", "[default: the one that the server lists]")] = None,
     work: Typed,
     setup: Typed,
     seed: Annotated[int, flag("--seed", "N", "For lengths and arrivals. [default: 0]", min=0, max=2**32)] = 0,
     key_file: Annotated[Path | None, flag("--key-file", "FILE", "[default: $OPENAI_API_KEY]")] = None,
-    gpu: Annotated[str, flag("--gpu", "NAME", "The server's card, to file the run under.")] = "endpoint",
+    repeat: Annotated[int, flag("--repeat", "N", "Timed windows, all against the one server process.", min=1)] = 1,
+    gpu: Annotated[str | None, flag("--gpu", "NAME", "The server's card, to file the run under.")] = None,
     gpu_count: Annotated[int | None, flag("--gpu-count", "N", "How many it has.", min=1, max=4096)] = None,
     label: Annotated[str | None, flag("--label", "TEXT", "A name for the run.")] = None,
     as_json: JsonFlag = False,
@@ -38,6 +39,7 @@ def command(
       llmdyno bench http://127.0.0.1:8000 --concurrency 32 --isl 1024 --osl 256
       llmdyno bench http://127.0.0.1:8000 --chat --rate 4 --duration 2m --goodput ttft:500 tpot:50
       llmdyno bench http://127.0.0.1:8000 --prompts sharegpt.json --slo ttft:500 tpot:50
+      llmdyno bench chat --conc 8 --repeat 3      the endpoint of 'serve --label chat', with its key
     """
     from llmdyno.commands.bench import Bench, bench
 
@@ -51,5 +53,15 @@ def command(
         load = replace(load, isl=load.isl or DEFAULT_ISL, osl=load.osl or DEFAULT_OSL)
     if not load.asks_for_server:
         load = replace(load, conc=1)
-    request = Bench(urls[0], replace(load, seed=seed), model, key_file, gpu, gpu_count, label, flag_warnings())
+    request = Bench(
+        server=urls[0],
+        work=replace(load, seed=seed),
+        model=model,
+        key_file=key_file,
+        gpu=gpu,
+        gpu_count=gpu_count,
+        label=label,
+        repeat=repeat,
+        warnings=flag_warnings(),
+    )
     raise typer.Exit(bench(request))

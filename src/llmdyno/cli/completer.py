@@ -89,7 +89,7 @@ def _values(command: str, parameter: Any) -> Offers:
     if (command, flag) == ("sweep", "keys"):
         sources.append(known.sweeps)
     runs = bool(kinds & {"RUN", "RUNS", "LOG"}) or (command in _NAME_RUNS and flag[0] != "-")
-    if runs or "BATCH" in kinds or flag == "--tuned":
+    if runs or "BATCH" in kinds or "URL" in kinds or flag == "--tuned":
         sources.append(known.batches)
     found = {name: "" for source in sources for name in _quietly(source)}
     if runs or flag == "--tuned" or kinds & {"FILE", "PATH", "SRC"}:

@@ -6,50 +6,126 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from llmdyno import __version__
+from llmdyno.commands.served import Served, find_served
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, HostError, InputError, Notice, notice, suggest
-from llmdyno.files import safe_name, write_json
+from llmdyno.errors import (
+    EXIT_INTERRUPTED,
+    EXIT_JOB_FAILED,
+    EXIT_OK,
+    Failure,
+    HostError,
+    InputError,
+    Notice,
+    notice,
+    suggest,
+)
+from llmdyno.files import safe_name
 from llmdyno.plan.unused import unused_work_flags
+from llmdyno.report.bench_text import show_bench
 from llmdyno.report.console import json_wanted, print_json, say, warn
-from llmdyno.report.serving_tables import show_load, show_trials
 from llmdyno.results.doubts import with_doubts
-from llmdyno.results.result import FORMAT
-from llmdyno.results.store import RESULT, link_newest, new_batch_id
+from llmdyno.results.result import CardFacts, Hardware, Launch, Provenance, Result
+from llmdyno.results.review import review
+from llmdyno.results.store import link_newest, new_batch_id, write_result
+from llmdyno.stored import Json
 from llmdyno.text import read_text
+from llmdyno.worker.load.descriptors import OutOfSockets
 from llmdyno.worker.load.driver import Hooks, Phase
 from llmdyno.worker.load.measure import Outcome, measure
 from llmdyno.worker.load.search import measure_point
 from llmdyno.worker.load.spec import Load
-from llmdyno.worker.load.target import ROUTES, Target, Unreachable, parse_url
+from llmdyno.worker.load.tally import first_failed
+from llmdyno.worker.load.target import REDIRECTS, ROUTES, Redirected, Target, Unreachable, parse_url
 from llmdyno.workloads.datasets import load_dataset
 from llmdyno.workloads.options import WorkOptions
-from llmdyno.workloads.serving import SMOKE, Serving, one_short_wave, serving_point
+from llmdyno.workloads.serving import SMOKE, Serving, ServingPoint, one_short_wave, serving_point
 
 KEY_VARIABLE = "OPENAI_API_KEY"
+UNKNOWN_GPU = "endpoint"
 _EXIT_CODES = {"ok": EXIT_OK, "failed": EXIT_JOB_FAILED, "interrupted": EXIT_INTERRUPTED}
+_ONE_PROCESS = (
+    "These {count} timed windows ran against one server process. Their interval leaves out what differs from one start "
+    "of a server to the next, so it is too narrow to compare set-ups. 'llmdyno compare --a ... --b ...' launches each anew."
+)
 
 
 @dataclass(frozen=True)
 class Bench:
-    url: str
+    server: str  # a URL, or the label or id of a batch of `serve`
     work: WorkOptions
     model: str | None = None
     key_file: Path | None = None
-    gpu: str = "endpoint"
+    gpu: str | None = None
     gpu_count: int | None = None
     label: str | None = None
+    repeat: int = 1
     warnings: tuple[Notice, ...] = ()  # about the flags
+
+
+@dataclass(frozen=True)
+class Window:
+    """One timed window. A result lists it where other runs have a launch."""
+
+    launch: Launch
+    outcome: Outcome | None = None  # None if the server was gone
+    trials: list[Json] = field(default_factory=list)
 
 
 def bench(request: Bench) -> int:
     workspace = Workspace.find()
-    target, endpoint = _target(request)
+    served = None if "://" in request.server else find_served(workspace.logs, request.server)
+    target, endpoint = _target(request, served)
+    point, load = _point_and_load(workspace, request, endpoint)
+    try:
+        model = request.model or _only_model(target)
+        windows = _measure(target, model, point, load, request.repeat)
+    except OutOfSockets as error:
+        raise HostError(f"Too few files may be opened: {error}.", error.advice) from None
+    except Unreachable as error:
+        raise HostError(f"Cannot reach {target.url}: {error}.", error.advice) from None
+
+    result = Result(
+        id=new_batch_id(),
+        label=request.label,
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        model=model,
+        point=point,
+        setup=Provenance(url=target.url, seed=load.seed, versions={"llmdyno": __version__}),
+    )
+    gpu_folder = _add_cards(result, request, served)
+    folder = workspace.logs / gpu_folder / safe_name(model) / str(result.id)
+    _add_windows(result, windows, folder, request.work.smoke)
+    is_kept = _keep(folder, result, windows)
+    show_bench(result, figures=not json_wanted())
+    if is_kept:
+        say(f"Run {result.id} is in {folder}")
+    if json_wanted():
+        print_json(result.to_json() | {"dir": str(folder) if is_kept else None})
+    return _EXIT_CODES[result.status]
+
+
+def _target(request: Bench, served: Served | None) -> tuple[Target, str | None]:
+    key_file = request.key_file
+    if served and not key_file:
+        key_file = served.key_file
+    key = (read_text(key_file) if key_file else os.environ.get(KEY_VARIABLE, "")).strip()
+    if not (key.isascii() and key.isprintable()) or (key_file and not key):
+        raise InputError(f"{key_file or KEY_VARIABLE} does not hold a key.", "A key is one line of plain text.")
+    try:
+        return parse_url(served.url if served else request.server, key)
+    except ValueError as error:
+        hint = f"Write it as http://127.0.0.1:8000. A key goes in {KEY_VARIABLE} or --key-file."
+        raise InputError(f"The URL cannot be used: {error}.", hint) from None
+
+
+def _point_and_load(workspace: Workspace, request: Bench, endpoint: str | None) -> tuple[ServingPoint, Load]:
+    """`endpoint` is the one that the URL names, if any."""
     if endpoint and request.work.endpoint not in (None, endpoint):
         raise InputError(f"The URL names the {endpoint} endpoint, and a flag another.", "End the URL at /v1.")
     warn([*request.warnings, *unused_work_flags(request.work, [Serving()])])
@@ -57,42 +133,13 @@ def bench(request: Bench) -> int:
     dataset = load_dataset(workspace, work.prompts) if work.prompts else None
     if dataset:
         work = replace(work, prompts=dataset.name, endpoint=dataset.endpoint_for(work.endpoint))
-    point = (one_short_wave(serving_point(work)) if work.smoke else serving_point(work)).to_json()
-    load = replace(Load.of(point), prompts=dataset.prompts if dataset else [])
-    try:
-        model = request.model or _only_model(target)
-        with _hooks() as hooks:
-            outcome, trials = measure_point(point, load, lambda trial: measure(target, model, trial, hooks))
-    except Unreachable as error:
-        raise HostError(f"Cannot reach {target.url}: {error}.", "Is the server up, and the URL right?") from None
-    result = _result(request, target, model, point, outcome)
-    if request.work.smoke:
-        result["warnings"].append(SMOKE)
-    if trials:
-        result["trials"] = trials
-    folder = _keep(workspace, result, outcome)
-    if json_wanted():
-        print_json(result | {"dir": folder and str(folder)})
-    else:
-        show_trials(trials)
-        show_load(result["metrics"])
-    warn(result["warnings"])
-    if result["failure"]:
-        say(result["failure"]["advice"], "red")
-    if folder:
-        say(f"Run {result['id']} is in {folder}")
-    return _EXIT_CODES[result["status"]]
-
-
-def _target(request: Bench) -> tuple[Target, str | None]:
-    key = (read_text(request.key_file) if request.key_file else os.environ.get(KEY_VARIABLE, "")).strip()
-    if not (key.isascii() and key.isprintable()) or (request.key_file and not key):
-        raise InputError(f"{request.key_file or KEY_VARIABLE} does not hold a key.", "A key is one line of plain text.")
-    try:
-        return parse_url(request.url, key)
-    except ValueError as error:
-        hint = f"Write it as http://127.0.0.1:8000. A key goes in {KEY_VARIABLE} or --key-file."
-        raise InputError(f"The URL cannot be used: {error}.", hint) from None
+    point = serving_point(work)
+    if work.smoke:
+        point = one_short_wave(point)
+    if point.search and request.repeat > 1:
+        hint = "Search once, and then repeat the concurrency that it finds, with --goodput in place of --slo."
+        raise InputError("--repeat cannot go with --slo: each search might end at another load.", hint)
+    return point, replace(Load.of(point.to_json()), prompts=dataset.prompts if dataset else [])
 
 
 def _only_model(target: Target) -> str:
@@ -107,6 +154,30 @@ def _only_model(target: Target) -> str:
     raise InputError(f"{target.url}/models lists no model (HTTP {status}).", hint)
 
 
+def _measure(target: Target, model: str, point: ServingPoint, load: Load, repeat: int) -> list[Window]:
+    """Until one does not end well. A server that goes away must not cost the windows before."""
+    windows: list[Window] = []
+    with _hooks() as hooks:
+        for number in range(1, repeat + 1):
+            if repeat > 1:
+                say(f"Window {number} of {repeat}", style="dim")
+            launch = Launch(index=number, dir="." if number == 1 else f"window-{number}")
+            try:
+                outcome, trials = measure_point(point.to_json(), load, partial(measure, target, model, hooks=hooks))
+            except (Unreachable, OutOfSockets) as error:
+                if not windows:
+                    raise
+                launch.status = "failed"
+                launch.failure = Failure(cause="unknown", evidence=f"{target.url}: {error}.", advice=error.advice)
+                windows.append(Window(launch))
+                break
+            _add_outcome(launch, outcome, target, model)
+            windows.append(Window(launch, outcome, trials))
+            if launch.status != "ok":
+                break
+    return windows
+
+
 @contextmanager
 def _hooks() -> Iterator[Hooks]:
     """Ctrl-C ends the load, and keeps what was measured. A second one ends the command."""
@@ -119,7 +190,7 @@ def _hooks() -> Iterator[Hooks]:
 
     def progress(phase: Phase) -> None:
         if live:
-            print(f"\r{phase.progress}\033[K", end="", file=sys.stderr, flush=True)
+            print(f"\r{phase.progress}\033[K\r", end="", file=sys.stderr, flush=True)
 
     earlier = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -131,34 +202,18 @@ def _hooks() -> Iterator[Hooks]:
             print("\r\033[K", end="", file=sys.stderr, flush=True)
 
 
-def _result(request: Bench, target: Target, model: str, point: dict[str, Any], outcome: Outcome) -> dict[str, Any]:
-    status = "interrupted" if outcome.timed.stopped else "ok" if outcome.metrics["completed"] else "failed"
-    failure = None
-    if status == "failed" and outcome.timed.samples:
-        first = outcome.timed.samples[0]
-        advice = _advice(target, model, first.status, outcome.load.endpoint)
-        failure = {"cause": "unknown", "evidence": first.error, "advice": advice}
-    warnings = with_doubts(notice(**warning) for warning in outcome.warnings)
-    figures = {"metrics": outcome.metrics, "unmeasured": outcome.unmeasured, "warnings": warnings}
-    batch = new_batch_id()
-    return {
-        "format": FORMAT,
-        "id": batch,
-        "batch": None,
-        "label": request.label,
-        "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        "gpu": request.gpu,
-        "model": model,
-        "status": status,
-        "engine": None,
-        "point": point,
-        **figures,
-        "failure": failure,
-        "launches": [{"index": 1, "kind": "timed", "status": status, "dir": ".", **figures, "window": outcome.window}],
-        "outputs": outcome.outputs,
-        "setup": {"url": target.url, "settings": {}, "seed": outcome.load.seed, "versions": {"llmdyno": __version__}},
-        "hardware": {"gpus": [{"name": request.gpu}] * (request.gpu_count or 0)},
-    }
+def _add_outcome(launch: Launch, outcome: Outcome, target: Target, model: str) -> None:
+    launch.metrics = outcome.metrics
+    launch.unmeasured = outcome.unmeasured
+    launch.warnings = with_doubts(notice(**warning) for warning in outcome.warnings)
+    launch.window = dict(outcome.window)
+    if outcome.timed.stopped:
+        launch.status = "interrupted"
+    elif outcome.failure:
+        first = first_failed(outcome.timed)
+        advice = _advice(target, model, first.status if first else 0, outcome.load.endpoint)
+        launch.status = "failed"
+        launch.failure = Failure(cause="unknown", evidence=outcome.failure, advice=advice)
 
 
 def _advice(target: Target, model: str, status: int, endpoint: str = "completions") -> str:
@@ -169,18 +224,51 @@ def _advice(target: Target, model: str, status: int, endpoint: str = "completion
     if status in (404, 405):
         instead = {"completions": "try --chat", "chat": "try text prompts without --chat"}.get(endpoint, "the model")
         return f"The server lacks {target.url}{ROUTES[endpoint]}. Check the URL, or {instead}."
-    return "No request completed. The warning above quotes the server; its own log may say more."
+    if status in REDIRECTS:
+        return f"The server redirects, as the warning above says. {Redirected.advice}"
+    return "Too many requests failed. The warning above quotes the server; its own log may say more."
 
 
-def _keep(workspace: Workspace, result: dict[str, Any], outcome: Outcome) -> Path | None:
-    folder = workspace.logs / safe_name(result["gpu"]) / safe_name(result["model"]) / result["id"]
-    try:
-        folder.mkdir(parents=True)
-        with (folder / "samples.jsonl").open("w", encoding="utf-8") as file:
-            file.writelines(outcome.sample_lines())
-        write_json(folder / RESULT, result)
-    except OSError as error:  # the figures are still worth showing
-        result["warnings"].append(notice("not-stored", f"The run could not be stored in {folder}: {error.strerror}."))
-        return None
-    link_newest(folder)
+def _add_cards(result: Result, request: Bench, served: Served | None) -> str:
+    """Gives the folder to file the run under. Those of our own endpoint are known."""
+    result.gpu = request.gpu or UNKNOWN_GPU
+    folder, count = safe_name(result.gpu), request.gpu_count or 0
+    if served:
+        result.engine = served.job.engine
+        count = count or len(served.job.gpus)
+        if not request.gpu:
+            result.gpu, folder = served.job.gpu.name, served.job.gpu.folder
+    result.hardware = Hardware(gpus=[CardFacts(name=result.gpu) for _ in range(count)])
     return folder
+
+
+def _add_windows(result: Result, windows: list[Window], folder: Path, smoke: bool) -> None:
+    first, last = windows[0], windows[-1]
+    result.launches = [window.launch for window in windows]
+    result.status, result.failure = last.launch.status, last.launch.failure
+    result.outputs = first.outcome.outputs if first.outcome else []
+    result.trials = first.trials
+    by_code = {warning["code"]: warning for launch in result.launches for warning in launch.warnings}
+    result.warnings = list(first.launch.warnings if len(windows) == 1 else by_code.values())
+    if len(windows) > 1:
+        result.warnings.append(notice("one-process", _ONE_PROCESS.format(count=len(windows))))
+    if smoke:
+        result.warnings.append(SMOKE)
+    review(result, folder)
+    result.warnings = with_doubts(result.warnings)
+
+
+def _keep(folder: Path, result: Result, windows: list[Window]) -> bool:
+    try:
+        for window in windows:
+            if window.outcome:
+                own = folder / str(window.launch.dir)
+                own.mkdir(parents=True)
+                with (own / "samples.jsonl").open("w", encoding="utf-8") as file:
+                    file.writelines(window.outcome.sample_lines())
+        write_result(folder, result)
+    except OSError as error:  # the figures are still worth showing
+        result.warnings += with_doubts([notice("not-stored", f"The run could not be stored in {folder}: {error.strerror}.")])
+        return False
+    link_newest(folder)
+    return True

@@ -6,7 +6,6 @@ from pathlib import Path
 from llmdyno.commands.known_names import label_of
 from llmdyno.errors import HostError, InputError
 from llmdyno.execute.batch import Batch, batch_ids
-from llmdyno.execute.runtimes import Runtimes
 from llmdyno.plan.job import Job
 from llmdyno.results.store import LATEST
 
@@ -52,6 +51,8 @@ def _is_named(logs: Path, batch_id: str, name: str) -> bool:
 
 def _is_up(batch: Batch) -> bool:
     """The port of one that has died may be another program's by now, which must not be sent the key."""
+    from llmdyno.execute.runtimes import Runtimes
+
     if batch.running():
         return False
     [job] = batch.jobs

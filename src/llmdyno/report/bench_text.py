@@ -1,13 +1,31 @@
 """What `bench` prints of its run."""
 
+from llmdyno.metrics import metric_named
+from llmdyno.report.columns import left_out_text
 from llmdyno.report.console import say, warn
+from llmdyno.report.run_table import figure_cell
 from llmdyno.report.serving_tables import show_load, show_trials
 from llmdyno.results.result import Result
 
 
-def show_bench(result: Result) -> None:
-    show_trials(result.trials)
-    show_load(result.metrics)
+def show_bench(result: Result, figures: bool = True) -> None:
+    if figures:
+        show_trials(result.trials)
+        show_load(result.metrics)
+        if len(result.launches) > 1:
+            _show_windows(result)
     warn(result.warnings)
     if result.failure:
+        say(result.failure["evidence"], "red")
         say(result.failure["advice"], "red")
+
+
+def _show_windows(result: Result) -> None:
+    headline = result.headline()
+    if headline:
+        metric = metric_named(headline)
+        figures = result.figures(headline)
+        say(f"\nThese are medians over the timed windows. {metric.heading}: {figure_cell(result, metric)}")
+        say(f"In each window: {', '.join(map(metric.cell, figures))}", style="dim")
+    if left_out := left_out_text(result):
+        say(f"{left_out}.", style="yellow")

@@ -103,6 +103,7 @@ DOUBTS: dict[str, Kinds] = {
     "input-length": SPEEDS,
     "load-stopped": SPEEDS | {Figures.REQUEST_COUNTS},
     "no-usage": _only(Figures.TOKEN_COUNTS),
+    "one-process": SPEEDS,  # the interval is narrower than fresh launches would give
     "overloaded": LATENCIES,
     "preempted": SPEEDS,
     "redirected": NOTHING,
