@@ -75,3 +75,19 @@ def test_a_server_stopped_before_it_is_ready_is_not_to_be_resumed(flags, tmp_pat
     [batch] = llmdyno_json("status")["batches"]
     assert (batch["state"], batch["runs"]) == ("finished", {"interrupted": 1})
     assert not list(workspace.glob(".config/batches/*"))
+
+
+def test_bench_finds_an_endpoint_and_its_key_by_its_label(flags):
+    served = cli.llmdyno_json("serve", *flags, "--label", "chat")
+    load = ["--isl", 8, "--osl", 1, "--requests", 1]
+    try:
+        for name in ("chat", served["batch"]):
+            done = cli.llmdyno("--json", "bench", name, *load, env={"OPENAI_API_KEY": "another"}, code=None)
+            result = json.loads(done.stdout)
+            # Only the right key gets the list of models. This stand-in cannot stream, so the figures are not checked.
+            assert (result["model"], result["engine"], result["setup"]["url"]) == ("m", "vllm", served["url"])
+            assert Path(served["key_file"]).read_text().strip() not in done.stdout + done.stderr
+        assert llmdyno_json("show", "chat")["url"] == served["url"]
+    finally:
+        cli.llmdyno("stop", served["batch"])
+    assert "no longer serving" in llmdyno_json("bench", "chat", code=3)["error"]["message"]
