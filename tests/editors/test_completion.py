@@ -126,3 +126,9 @@ def test_a_broken_file_is_left_for_the_command_to_report(workspace):
 def test_the_shell_is_the_users_own_unless_it_is_named():
     assert "compdef" in llmdyno("completion", env={"SHELL": "/usr/bin/zsh"}).stdout
     assert "Did you mean 'fish'?" in llmdyno("completion", "fsh", code=2).stderr
+
+
+def test_show_is_offered_batches_labels_baselines_and_files(furnished, monkeypatch, tmp_path):
+    monkeypatch.setenv("LLMDYNO_BASELINE_DIR", str(tmp_path / "baselines"))
+    (tmp_path / "baselines/main/000001-x").mkdir(parents=True)
+    assert offered("llmdyno show ") == {"20260101-000000-abc", "nightly: it's $(one)", "main", FILES}
