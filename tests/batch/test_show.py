@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from tests.numbers.launched import local  # noqa: F401
+from tests.numbers.launched import SCRIPT, local  # noqa: F401
+from tests.numbers.test_bisect_in_docker import nightlies  # noqa: F401
 from tests.support import cli
 from tests.support.batches import in_background, logged, wait_for
 from tests.support.in_process import llmdyno, llmdyno_json
@@ -42,6 +43,18 @@ def test_a_comparison_keeps_its_sides_and_its_words(flags):
     status = llmdyno_json("status", "latest")
     assert sorted(job["side"] for job in status["jobs"]) == list("AAABBB")
     assert "Side" in llmdyno("status", "latest").stdout
+
+
+@pytest.mark.docker
+def test_a_bisection_is_told_again_even_if_it_was_not_stored(nightlies, runner, workspace):  # noqa: F811
+    images = nightlies([100, "crash"])
+    found = cli.llmdyno_json("bisect", "m", *images, "--gpu", "cpu", "--runner", runner(SCRIPT), "--iterations", "1")
+    assert f"first bad: {images[1]}" in llmdyno("status").stdout
+    stored = llmdyno_json("show")
+    (workspace / ".logs/.batches" / found["batch"] / "conclusion.json").unlink()
+    for shown in (stored, llmdyno_json("show")):
+        assert (shown["first_bad"], shown["images"], shown["exit_code"]) == (images[1], found["images"], 0)
+    assert found["message"] in llmdyno("show").stdout
 
 
 def test_a_label_shows_each_of_its_batches_with_its_table_and_exit_code(flags):

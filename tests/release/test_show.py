@@ -65,12 +65,20 @@ def test_every_run_is_shown_and_nothing_is_written_or_launched(name, unpack):
     assert stand_ins.launches(sandbox) == []
 
 
-@pytest.mark.parametrize(("label", "verdict", "ratio", "exit_code"), [("gated", "slower", 0.8, 4), ("script-ab", "faster", 1.1, 0)])
-def test_a_verdict_is_worked_out_again(finished, label, verdict, ratio, exit_code):
+# What the release itself answers to `resume LABEL`.
+@pytest.mark.parametrize(
+    ("label", "verdict", "ratio", "interval", "exit_code"),
+    [
+        ("gated", "slower", 0.799680, [0.798407, 0.800956], 4),
+        ("script-ab", "faster", 1.100220, [1.098273, 1.102169], 0),
+        ("served-ab", "slower", 0.283080, [0.226185, 0.354286], 0),
+    ],
+)
+def test_a_verdict_is_worked_out_again(finished, label, verdict, ratio, interval, exit_code):
     answer = shown(finished, label)
     [judged] = answer["verdicts"]
     assert (judged["verdict"], answer["exit_code"], answer["state"]) == (verdict, exit_code, "finished")
-    assert judged["ratio"] == pytest.approx(ratio, abs=0.003)
+    assert [judged["ratio"], *judged["interval"]] == pytest.approx([ratio, *interval], abs=1e-6)
     assert "judged-again" in codes(answer)
     assert judged["message"].split(":")[0] in " ".join(text(finished, f"show {label}").split())
 
@@ -92,9 +100,15 @@ def test_each_command_ends_in_its_own_way(finished):
     assert "Saved 1 of 1 runs as the baseline 'main'" in text(finished, "show saved")
     assert "invalid device function" in text(finished, "show crashed")
     assert [shown(finished, label)["exit_code"] for label in ("monday", "crashed", "out-of-memory")] == [0, 1, 1]
-    assert "GPU time:" in text(finished, "show traced")
     assert "TTFT" in text(finished, "show benched")
     assert [run["label"] for run in shown(finished, "main")["runs"]] == ["saved"]
+
+
+def test_a_trace_is_analysed_again_and_the_analysis_is_not_kept(unpack):
+    sandbox = unpack("real")
+    [cached] = sandbox.workspace.glob(".logs/*/*/2*/analysis.json")
+    cached.unlink()
+    assert "CPU time:" in text(sandbox, "show embedding") and not cached.exists()
 
 
 def test_latest_is_the_newest_run_even_with_no_batch(finished):

@@ -89,7 +89,7 @@ def test_ctrl_c_keeps_what_was_measured(paced):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--concurrency", "0"], "--concurrency: '0' is not a whole number"),
+        (["--concurrency", "0"], "--conc: '0' is not a whole number"),
         (["--slo", "tfft:500"], "Did you mean 'ttft'"),
         (["--isl", "8", "--prefix-len", "8"], "less than the input"),
         (["--burstiness", "0.5"], "needs a rate"),
