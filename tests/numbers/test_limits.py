@@ -6,7 +6,7 @@ from llmdyno.hardware.gpu import Gpu
 from llmdyno.results.result import Result
 from llmdyno.results.review import review
 from llmdyno.results.roofs import find_roofs, keep_roofs
-from tests.support.cli import llmdyno_json
+from tests.support.cli import llmdyno, llmdyno_json
 from tests.support.engines import TEXT_MODEL
 
 XTX = Gpu(name="left", vendor="amd", device="/dev/dri/renderD128", product="RX 7900 XTX", pci="0000:03:00.0")
@@ -94,6 +94,7 @@ def test_roofs_are_kept_for_each_card_and_image(tmp_path):
 def test_a_real_run_states_its_share_of_the_probed_limits(engine_python, small_models):
     flags = ["--gpu", "cpu", "--python", engine_python, "--engine", "transformers"]
     [roofs] = llmdyno_json("probe", *flags)["roofs"]
+    assert "Nominal" in llmdyno("show").stdout
     work = ["--iterations", "1", "--env", "SP_MAX_TOKENS=4", "--env", "SP_IGNORE_EOS=1", "--profile", "none"]
     [run] = llmdyno_json("run", TEXT_MODEL, *flags, *work)["runs"]
     assert run["roofs"]["source"] == "measured"

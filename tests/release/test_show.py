@@ -118,6 +118,26 @@ def test_latest_is_the_newest_run_even_with_no_batch(finished):
     assert finished.ask("--json status latest").json["label"] == "gated"
 
 
+def test_analyze_takes_latest(unpack):
+    sandbox = unpack("finished")
+    traced = folder_of(sandbox, "traced").name
+    for run in sandbox.workspace.glob(".logs/*/*/2*"):
+        if run.name[: len(traced)] > traced:
+            shutil.rmtree(run)
+    assert text(sandbox, "analyze latest") == text(sandbox, "analyze traced")
+
+
+def test_report_opens_the_file_that_it_wrote(unpack):
+    sandbox = unpack("cut-run")
+    assert "There is no browser" in text(sandbox, "report --open")
+    assert sandbox.ask("report --open -o -").exit_code == 2
+    sandbox.write({"browser": '#!/bin/sh\necho "$1" > <ROOT>/opened\n'})
+    (sandbox.workspace / "browser").chmod(0o755)
+    sandbox.env["BROWSER"] = str(sandbox.workspace / "browser")
+    assert sandbox.run("report --open").exit_code == 0
+    assert (sandbox.root / "opened").read_text().strip() == (sandbox.workspace / ".logs/report.html").as_uri()
+
+
 def test_a_batch_goes_by_the_end_of_its_id_and_by_its_folder(finished):
     folder = folder_of(finished, "monday")
     assert shown(finished, folder.name[-6:]) == shown(finished, folder) == shown(finished, "monday")
@@ -133,7 +153,11 @@ def test_a_tuning_run_has_the_outcome_that_the_release_stored(unpack):
     sandbox = unpack("tuned")
     stored = json.loads((folder_of(sandbox, "tuned") / "state.json").read_text())
     answer = shown(sandbox)
-    assert (answer["ratio"], answer["best_settings"], answer["exit_code"]) == (stored["ratio"], stored["best_settings"], 0)
+    assert (answer["ratio"], answer["best_settings"], answer["exit_code"]) == (
+        stored["ratio"],
+        stored["best_settings"],
+        0,
+    )
     assert f"Confirmed: {stored['ratio']:.2f}x" in text(sandbox, "show")
 
 

@@ -17,7 +17,9 @@ DEFAULT_ISL, DEFAULT_OSL = 1024, 128
 @with_work_flags
 def command(
     *,
-    words: Annotated[list[str], typer.Argument(metavar="URL", help="With or without /v1; or the label or id of a 'serve'.")],
+    words: Annotated[
+        list[str], typer.Argument(metavar="URL", help="With or without /v1; or the label or id of a 'serve'.")
+    ],
     model: Annotated[str | None, flag("--model", "NAME", "[default: the one that the server lists]")] = None,
     work: Typed,
     setup: Typed,

@@ -51,7 +51,8 @@ UNKNOWN_GPU = "endpoint"
 _EXIT_CODES = {"ok": EXIT_OK, "failed": EXIT_JOB_FAILED, "interrupted": EXIT_INTERRUPTED}
 _ONE_PROCESS = (
     "These {count} timed windows ran against one server process. Their interval leaves out what differs from one start "
-    "of a server to the next, so it is too narrow to compare set-ups. 'llmdyno compare --a ... --b ...' launches each anew."
+    "of a server to the next, so it is too narrow to compare set-ups. "
+    "'llmdyno compare --a ... --b ...' launches each anew."
 )
 
 
@@ -100,7 +101,7 @@ def bench(request: Bench) -> int:
     )
     gpu_folder = _add_cards(result, request, served)
     folder = workspace.logs / gpu_folder / safe_name(model) / str(result.id)
-    _add_windows(result, windows, folder, request.work.smoke)
+    _add_windows(result, windows, folder, bool(request.work.smoke))
     is_kept = _keep(folder, result, windows)
     show_bench(result, figures=not json_wanted())
     if is_kept:
@@ -268,7 +269,9 @@ def _keep(folder: Path, result: Result, windows: list[Window]) -> bool:
                     file.writelines(window.outcome.sample_lines())
         write_result(folder, result)
     except OSError as error:  # the figures are still worth showing
-        result.warnings += with_doubts([notice("not-stored", f"The run could not be stored in {folder}: {error.strerror}.")])
+        result.warnings += with_doubts(
+            [notice("not-stored", f"The run could not be stored in {folder}: {error.strerror}.")]
+        )
         return False
     link_newest(folder)
     return True

@@ -22,7 +22,7 @@ class Served:
 def find_served(logs: Path, name: str) -> Served | None:
     """None if the name is no batch's, and so may be an address. Of several, the newest that is serving."""
     named = [batch_id for batch_id in reversed(batch_ids(logs)) if _is_named(logs, batch_id, name)]
-    if not named:
+    if not named and name != LATEST:
         return None
     from llmdyno.commands.serve import status_of
 
@@ -36,7 +36,7 @@ def find_served(logs: Path, name: str) -> Served | None:
             endpoint = status_of(batch)
             return Served(endpoint["url"], Path(endpoint["key_file"]), batch.jobs[0])
     if newest_serve is None:
-        raise InputError(f"'{name}' names a batch, but none of 'serve'.", "Give a URL, such as http://127.0.0.1:8000.")
+        raise InputError(f"'{name}' names no batch of 'serve'.", "Give a URL, such as http://127.0.0.1:8000.")
     if newest_serve.running():
         raise HostError(f"The endpoint '{name}' is still starting.", f"'llmdyno status {newest_serve.id}' follows it.")
     hint = f"Start it again with 'llmdyno serve'. 'llmdyno logs {newest_serve.id}' may say why it ended."

@@ -121,7 +121,7 @@ def _listed(logs: Path, batch_id: str) -> Entry:
     folder = logs / ".batches" / batch_id
     with suppress(OSError, ValueError, AttributeError, TypeError):
         summary = json.loads((folder / SUMMARY).read_text())
-        if _SUMMARY_KEYS <= summary.keys():
+        if summary.keys() >= _SUMMARY_KEYS:
             return Entry(summary, outcome_of(folder, summary))
     try:
         return describe(Batch.open(logs, batch_id), every_job=False)

@@ -35,7 +35,7 @@ class Shown:
 
 def show(name: str | None) -> None:
     found = find(Workspace.find(), name)
-    shown = []
+    shown: list[Shown] = []
     with without_keeping():
         for part in found.parts:
             if shown:
