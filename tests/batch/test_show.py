@@ -74,7 +74,7 @@ def test_status_names_who_holds_a_card_from_another_workspace(cards, runner, wor
     with in_background("run", "the-holder", "--runner", script, "--runtime", "local"):
         wait_for(lambda: logged(workspace, "began"))
         assert "held by the-holder" in llmdyno("status", "--workspace", tmp_path / "other").stdout
-        [card] = llmdyno_json("status", "--workspace", tmp_path / "other")["cards_in_use"]
+        [card] = llmdyno_json("status", "--workspace", tmp_path / "other")["held_cards"]
         running = llmdyno_json("show")
     assert card["holder"]["batch"] == running["batch"]
     assert (running["state"], running["exit_code"], len(running["unfinished"])) == ("running", None, 1)

@@ -2,13 +2,14 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from llmdyno.commands.gpus import show_cards_in_use, survey_cards
+from llmdyno.execute.sites.here import Here
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Unreachable
 from llmdyno.execute.batch import SUMMARY, Batch, batch_ids
@@ -21,6 +22,9 @@ from llmdyno.plan.job import Job
 from llmdyno.report.console import console, json_wanted, print_json, say, table, warn
 from llmdyno.worker import protocol
 from llmdyno.worker.redaction import Redactor
+
+if TYPE_CHECKING:
+    from llmdyno.commands.gpus import ListedCard
 
 _SUMMARY_KEYS = {"batch", "command", "label", "state", "runs"}
 
@@ -138,6 +142,19 @@ def _live_and_latest(logs: Path, limit: int) -> list[Entry]:
     return [entries[batch_id] for batch_id in sorted(entries, reverse=True)]
 
 
+def _held_cards(workspace: Workspace) -> list["ListedCard"]:
+    """By a launch of any workspace. Finding the cards takes a while, so the leases are asked first."""
+    if sys.platform != "linux":
+        return []
+    with suppress(OSError):  # the survey gives the reason
+        if not Here(workspace.cache).holders_now():
+            return []
+    from llmdyno.commands.gpus import survey_cards
+
+    cards, _ = survey_cards(workspace, other_hosts=False)
+    return [card for card in cards if card.use.holder or card.use.use_unknown]
+
+
 def status(name: str | None, limit: int) -> None:
     workspace = Workspace.find()
     if name:
@@ -146,10 +163,10 @@ def status(name: str | None, limit: int) -> None:
         entries = _live_and_latest(workspace.logs, limit)
     cards = []
     if not name or entries[0].summary["state"] != "finished":  # a job may be waiting for one
-        cards = [card for card in survey_cards(workspace, other_hosts=False)[0] if not card.is_free]
+        cards = _held_cards(workspace)
     if json_wanted():
         batches = [entry.to_json() for entry in entries]
-        answer = {"batches": batches, "cards_in_use": [card.as_json() for card in cards]}
+        answer = {"batches": batches, "held_cards": [card.as_json() for card in cards]}
         print_json(answer | batches[0] if name else answer)
         return
     if entries:
@@ -160,7 +177,10 @@ def status(name: str | None, limit: int) -> None:
         _show_jobs(entry)
     if name:
         _show_verdicts(entries[0])
-    show_cards_in_use(cards)
+    if cards:
+        from llmdyno.commands.gpus import show_cards_in_use
+
+        show_cards_in_use(cards)
 
 
 def _show_list(entries: list[Entry]) -> None:
