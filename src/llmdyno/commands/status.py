@@ -9,13 +9,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from llmdyno.execute.sites.here import Here
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Unreachable
 from llmdyno.execute.batch import SUMMARY, Batch, batch_ids
 from llmdyno.execute.journal import Handle
 from llmdyno.execute.launch_events import LaunchEvents
 from llmdyno.execute.runtimes import Runtimes
+from llmdyno.execute.sites.here import Here
 from llmdyno.orchestrator.drivers import DRIVERS, driver_of, title_of
 from llmdyno.orchestrator.outcome import Outcome, outcome_of
 from llmdyno.plan.job import Job
