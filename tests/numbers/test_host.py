@@ -149,6 +149,22 @@ def test_a_result_holds_the_machines_settings(request, cards, runner, runtime):
     assert run["hardware"]["gpus"][0].items() >= CARD_SETTINGS.items()
 
 
+def test_compare_lists_the_settings_that_differ_and_not_an_idle_link(cards, runner):
+    root = cards("7900xtx")
+    card = root / "sys/bus/pci/devices" / CARD["pci"]
+    script = runner("import os; open(os.environ['LLMDYNO_METRICS_FILE'], 'w').write('{\"output_throughput\": 9}')")
+    add_settings(root)
+    llmdyno_json("run", "m", "--runner", script, "--runtime", "local", "--label", "before")
+    add_settings(root, governor="performance", iommu="identity")
+    write(card, current_link_speed="16.0 GT/s PCIe", current_link_width=16)
+    write(card / "hwmon/hwmon2", power1_cap=250_000_000)
+    llmdyno_json("run", "m", "--runner", script, "--runtime", "local", "--label", "after")
+
+    differences = llmdyno_json("compare", "before", "after")["differences"]
+
+    assert sorted(each["what"].split(".")[-1] for each in differences) == ["cpu_governor", "iommu", "power_cap_w"]
+
+
 def test_what_is_not_known_is_null_with_a_reason(cards, runner):
     cards("strix-halo")
     [run] = llmdyno_json("run", "m", "--runner", runner("pass"), "--runtime", "local")["runs"]

@@ -30,6 +30,13 @@ def test_bench_reports_and_keeps_a_run(paced):
     assert json.loads(Path(result["dir"], "../latest/result.json").read_text())["metrics"] == metrics
 
 
+def test_bench_measures_its_host_and_does_not_take_the_server_for_other_work(paced, tmp_path):
+    (tmp_path / "sysroot/proc/stat").unlink()
+    result = llmdyno_json("bench", paced.url("role-first"), "--model", "m", "--duration", "1s", *SMALL)
+    assert result["metrics"]["host_steal_percent"] is not None
+    assert result["metrics"]["host_other_cpu_percent"] is None and "host-busy" not in codes(result)
+
+
 def test_slo_finds_the_highest_concurrency():
     flags = ("--slo", "ttft:4s", "tpot:50000", "-c", "2..16", "--requests-per-stream", 1, "--isl", 16, "--osl", 2)
     with paced_server() as server:  # its own, since a wave waits for every open connection

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,15 +27,18 @@ from llmdyno.errors import (
     suggest,
 )
 from llmdyno.files import safe_name
+from llmdyno.hardware.gpu import sysroot
 from llmdyno.plan.unused import unused_work_flags
 from llmdyno.report.bench_text import show_bench
 from llmdyno.report.console import json_wanted, print_json, say, warn
+from llmdyno.results import host
 from llmdyno.results.doubts import with_doubts
 from llmdyno.results.result import CardFacts, Hardware, Launch, Provenance, Result
 from llmdyno.results.review import review
 from llmdyno.results.store import link_newest, new_batch_id, write_result
 from llmdyno.stored import Json
 from llmdyno.text import read_text
+from llmdyno.worker.host_watch import HostWatch
 from llmdyno.worker.load.descriptors import OutOfSockets
 from llmdyno.worker.load.driver import Hooks, Phase
 from llmdyno.worker.load.measure import Outcome, measure
@@ -42,6 +46,7 @@ from llmdyno.worker.load.search import measure_point
 from llmdyno.worker.load.spec import Load
 from llmdyno.worker.load.tally import first_failed
 from llmdyno.worker.load.target import REDIRECTS, ROUTES, Redirected, Target, Unreachable, parse_url
+from llmdyno.worker.protocol import HOST_LOAD
 from llmdyno.workloads.datasets import load_dataset
 from llmdyno.workloads.options import WorkOptions
 from llmdyno.workloads.serving import SMOKE, Serving, ServingPoint, one_short_wave, serving_point
@@ -155,6 +160,20 @@ def _only_model(target: Target) -> str:
     raise InputError(f"{target.url}/models lists no model (HTTP {status}).", hint)
 
 
+def _measure_once(target: Target, model: str, hooks: Hooks, load: Load) -> Outcome:
+    """With the state of this machine, which sends the load."""
+    with tempfile.TemporaryDirectory(prefix="llmdyno-", ignore_cleanup_errors=True) as scratch:
+        with HostWatch(sysroot(), [], Path(scratch)):
+            outcome = measure(target, model, load, hooks=hooks)
+        state = host.summarize(Path(scratch, HOST_LOAD), outcome.window["start"], outcome.window["end"])
+    outcome.metrics.update(state.metrics | {host.OTHER_CPU: None})
+    outcome.unmeasured.update(state.unmeasured | {host.OTHER_CPU: "the server may be one of the other processes"})
+    for warning in state.warnings:
+        if warning["code"] != "host-busy":
+            outcome.warnings.append({"code": warning["code"], "message": warning["message"]})
+    return outcome
+
+
 def _measure(target: Target, model: str, point: ServingPoint, load: Load, repeat: int) -> list[Window]:
     """Until one does not end well. A server that goes away must not cost the windows before."""
     windows: list[Window] = []
@@ -164,7 +183,7 @@ def _measure(target: Target, model: str, point: ServingPoint, load: Load, repeat
                 say(f"Window {number} of {repeat}", style="dim")
             launch = Launch(index=number, dir="." if number == 1 else f"window-{number}")
             try:
-                outcome, trials = measure_point(point.to_json(), load, partial(measure, target, model, hooks=hooks))
+                outcome, trials = measure_point(point.to_json(), load, partial(_measure_once, target, model, hooks))
             except (Unreachable, OutOfSockets) as error:
                 if not windows:
                     raise

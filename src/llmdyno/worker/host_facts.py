@@ -24,8 +24,8 @@ _PCIE_GENERATIONS = {2.5: 1, 5: 2, 8: 3, 16: 4, 32: 5, 64: 6}  # by GT/s
 _FIRMWARE = ("mec", "mes", "rlc", "sdma", "smc")  # those that schedule work and set the clocks
 # Each package manager's list, and where a version of Mesa stands in it.
 _MESA_PACKAGES = {
-    "var/lib/dpkg/status": r"^Package: mesa-vulkan-drivers\nStatus: install ok.*\n(?:.+\n)*?Version: (?:\d+:)?([\d.]+)",
-    "lib/apk/db/installed": r"^P:mesa\nV:([\d.]+)",
+    "var/lib/dpkg/status": r"Package: mesa-vulkan-drivers\nStatus: install ok.*\n(?:.+\n)*?Version: (?:\d+:)?([\d.]+)",
+    "lib/apk/db/installed": r"\nP:mesa\nV:([\d.]+)",
 }
 
 
@@ -145,7 +145,7 @@ def _mesa(root: Path) -> str:
                 return version[1]
     for listing, pattern in _MESA_PACKAGES.items():
         with suppress(Unknown):
-            if version := re.search(pattern, _text(root / listing), re.MULTILINE):
+            if version := re.search(pattern, _text(root / listing)):
                 return version[1]
     raise Unknown("Mesa was not found where the job ran")
 

@@ -16,7 +16,7 @@ COLUMNS = (
     "swapped_bytes",  # in and out, on the whole machine
 )
 INTERVAL_S = 0.5
-_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_TICKS_A_SECOND = 100  # USER_HZ, the unit of /proc's times on every architecture that has a GPU
 
 Reading = dict[str, float]
 
@@ -33,11 +33,11 @@ def _counters(path: Path) -> dict[str, int]:
 
 
 class OwnTime:
-    """The CPU time of this process and all below it. Only new processes are looked up, as a host may have thousands."""
+    """The CPU time of this process and all that it starts from now on. A host's thousands of others are not read."""
 
     def __init__(self) -> None:
         self.ours = {os.getpid()}
-        self.seen: set[int] = set()
+        self.seen = _living()
         self.last_ticks = 0
         self.total_ticks = 0
 
@@ -50,7 +50,7 @@ class OwnTime:
         return self.total_ticks / _TICKS_A_SECOND
 
     def _follow_births(self) -> None:
-        living = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        living = _living()
         parents = {}
         for pid in living - self.seen:
             fields = _stat(pid)
@@ -60,6 +60,10 @@ class OwnTime:
         self.ours &= living
         while born := {pid for pid, parent in parents.items() if parent in self.ours} - self.ours:
             self.ours |= born
+
+
+def _living() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
 
 
 def _stat(pid: int) -> list[bytes]:

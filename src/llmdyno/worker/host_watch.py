@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from . import host_load, protocol
-from .host_facts import Facts, card_facts, host_facts
 
 SAMPLES_PER_STEP = 7_200  # each further hour's samples come more slowly, as the cards' do
 
@@ -20,12 +19,20 @@ class HostWatch:
         self.gpus = gpus
         self.out = out
         self._stopped = threading.Event()
-        self._threads = [
-            threading.Thread(target=self._sample_load, name="host load", daemon=True),
-            threading.Thread(target=self._record_facts, name="host facts", daemon=True),
-        ]
+        self._threads: list[threading.Thread] = []
+
+    def __enter__(self) -> None:
+        self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
     def start(self) -> None:
+        """Before the job's first process."""
+        self._threads.append(threading.Thread(target=self._record_facts, daemon=True))
+        with suppress(OSError, AttributeError):  # `bench` also runs where there is no Linux
+            sensors = host_load.HostSensors(self.root)
+            self._threads.append(threading.Thread(target=self._sample_load, args=(sensors,), daemon=True))
         for thread in self._threads:
             with suppress(RuntimeError):
                 thread.start()
@@ -36,9 +43,8 @@ class HostWatch:
             with suppress(RuntimeError):
                 thread.join(2)
 
-    def _sample_load(self) -> None:
+    def _sample_load(self, sensors: host_load.HostSensors) -> None:
         with suppress(Exception), open(self.out / protocol.HOST_LOAD, "w", encoding="ascii", buffering=1) as file:
-            sensors = host_load.HostSensors(self.root)
             file.write(",".join(host_load.COLUMNS) + "\n")
             count = 0
             while True:
@@ -53,21 +59,21 @@ class HostWatch:
 
     def _record_facts(self) -> None:
         with suppress(Exception):
+            from .host_facts import card_facts, host_facts  # here, so that the job's start does not wait for it
+
             facts = host_facts(self.root)
-            cards = [card_facts(self.root, gpu) for gpu in self.gpus]
-            self._write(facts | {"gpus": cards})
-            # A card that slept at the start answers once it has worked.
+            cards = facts["gpus"] = [card_facts(self.root, gpu) for gpu in self.gpus]
+            self._write(facts)
             self._stopped.wait()
-            cards = [self._completed(card, gpu) for card, gpu in zip(cards, self.gpus, strict=True)]
-            self._write(facts | {"gpus": cards})
+            for index, gpu in enumerate(self.gpus):
+                if gpu["vendor"] != "amd" or not cards[index]["unknown_facts"]:
+                    continue
+                awake = card_facts(self.root, gpu)  # a card that slept at the start answers once it has worked
+                if len(awake["unknown_facts"]) < len(cards[index]["unknown_facts"]):
+                    cards[index] = awake
+                    self._write(facts)
 
-    def _completed(self, card: Facts, gpu: dict[str, Any]) -> Facts:
-        if gpu["vendor"] != "amd" or not card["unknown_facts"]:
-            return card
-        again = card_facts(self.root, gpu)
-        return again if len(again["unknown_facts"]) < len(card["unknown_facts"]) else card
-
-    def _write(self, facts: Facts) -> None:
+    def _write(self, facts: dict[str, Any]) -> None:
         draft = self.out / f"{protocol.HOST_FACTS}.tmp"
         try:
             draft.write_text(json.dumps(facts))
