@@ -86,6 +86,16 @@ def test_a_verdict_is_worked_out_again(finished, label, verdict, ratio, interval
     assert (status["verdicts"], status["exit_code"]) == (answer["verdicts"], exit_code)
 
 
+def test_each_warning_of_a_judged_batch_is_printed_once(unpack):
+    sandbox = unpack("finished")
+    plan = folder_of(sandbox, "gated") / "plan.json"
+    planted = {"warnings": [{"code": "unjudged-baseline", "message": "A card is gone."}]}
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | planted))
+    for name in ("gated", shown(sandbox, "gated")["runs"][0]["id"]):
+        printed = sandbox.ask(f"show {name}").stderr
+        assert (printed.count("A card is gone."), printed.count("[no-digest]")) == (1, 1)
+
+
 def test_one_run_of_a_comparison_has_its_side_and_the_verdict(finished):
     whole = shown(finished, "script-ab")
     run = next(run for run in whole["runs"] if run["side"] == "B")

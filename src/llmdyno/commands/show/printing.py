@@ -112,9 +112,13 @@ def _show_batch(part: Part, batch: Batch) -> Shown:
         if shown.verdicts:
             say("\nFrom all launches of the batch:", style="bold")
             print_verdicts(shown.verdicts)
-    printed = shown.answer.get("warnings", [])
+    shown.warnings += [warning for warning in shown.answer.get("warnings", []) if warning not in shown.warnings]
+    printed = []
+    if part.is_whole:
+        printed = [remark for verdict in shown.verdicts for remark in (*verdict.warnings, *verdict.notes)]
+    else:
+        shown.warnings += [warning for verdict in shown.verdicts for warning in verdict.warnings]
     warn(warning for warning in shown.warnings if warning not in printed)
-    shown.warnings += [warning for warning in printed if warning not in shown.warnings]
     _show_state(batch, summary["state"], outcome)
     shown.batch = _batch_json(batch, summary["state"], outcome)
     return shown
