@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from llmdyno.workloads import work_text
+from llmdyno.workloads.script import SCRIPT
 from llmdyno.plan.job import Job, Plan
 from llmdyno.report.console import console, say, table
 from llmdyno.report.fit_text import show_recipe
@@ -38,7 +40,8 @@ def job_json(job: Job, logs: Path) -> dict[str, Any]:
         **{name: getattr(job, name) for name in own},
         "log_dir": str(logs / job.folder),
         "workload": job.points[0].workload,
-        "script": job.inputs.get("<script>"),
+        "work": [work_text(point) for point in job.points],
+        "script": job.inputs.get(SCRIPT),
         "args": list(job.args),
         "revision": job.weights and job.weights.revision,
         "download_bytes": job.weights.download_bytes if job.weights and not job.weights.error else None,
