@@ -50,7 +50,7 @@ def add_entry(table, import_line, before, entry):
 
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
-    """Runs a copy of the package with the page's examples in it. Gives the model, and the flags that choose the engine."""
+    """Runs a copy of the package with the examples in it. Gives the model, and the flags that choose the engine."""
     copy = shutil.copytree(Path(package.__file__).parent, tmp_path / "checkout/src/llmdyno")
     shutil.copytree(REPOSITORY / "yaml", tmp_path / "checkout/yaml")
     page = (REPOSITORY / "docs/architecture.md").read_text()
@@ -71,7 +71,7 @@ def toy(tmp_path, monkeypatch):
 
 def test_run_sweep_and_report(toy, workspace):
     table = llmdyno("run", *toy, "--type", "wakeup", "--batch-size", 3, "--max-num-seqs", 7, "--label", "one").stdout
-    assert re.search(r"Checks /s.*\n.*\n.* ok +\d", table)
+    assert re.search(r"checks_per_s.*\n.*\n.* ok +\d", table)
     [log] = workspace.glob(".logs/cpu/*/latest/cmd.log")
     assert "--slots 7" in log.read_text()
 
@@ -83,7 +83,7 @@ def test_run_sweep_and_report(toy, workspace):
     assert all(0 < run["metrics"]["checks_per_s"] < 1 / 0.02 for run in swept)
 
     report = llmdyno("report", "--format", "markdown", "--output", "-").stdout
-    assert "wakeup, 3 checks" in report and "Checks" in report
+    assert "wakeup, 3 checks" in report and "checks_per_s" in report.replace("\\", "")
     assert {row["headline"] for row in llmdyno_json("export")["runs"]} == {"checks_per_s"}
 
 

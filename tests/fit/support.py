@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from llmdyno.fit.devices import device_of_card
-from llmdyno.fit.estimate import Setup, estimate
+from llmdyno.fit.estimate import MemorySettings, estimate
 from llmdyno.fit.model import describe
 from llmdyno.hardware.cards import card_by_name
 from llmdyno.hub.metadata import ModelFiles
@@ -20,7 +20,7 @@ def device(name):
 
 
 def fit(config, card="mi300x", **setup):
-    return estimate(model(config), device(card), Setup(**setup))
+    return estimate(model(config), device(card), MemorySettings(**setup))
 
 
 def codes(result):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmdyno.fit.advice import advise
-from llmdyno.fit.estimate import Setup, estimate
+from llmdyno.fit.estimate import MemorySettings, estimate
 from tests.fit.configs import CONFIGS
 from tests.fit.support import codes, device, fit, model
 
@@ -138,7 +138,7 @@ def test_a_tp_that_the_heads_forbid(name, tp):
 
 
 def advice(name, card, **setup):
-    arguments = model(name), device(card), Setup(**setup)
+    arguments = model(name), device(card), MemorySettings(**setup)
     return {item.kind: item for item in advise(*arguments, estimate(*arguments))}
 
 

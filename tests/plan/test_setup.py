@@ -38,7 +38,10 @@ def test_each_value_keeps_the_origin_of_the_part_that_won():
 
     assert (merged.image, merged.engine, merged.mounts) == ("high", "vllm", (Mount("/b", "/x"),))
     assert merged.origins == {"image": "flag", "engine": "file"}
-    assert {name: setting[:2] for name, setting in merged.settings.items()} == {"tp": (2, "flag"), "dtype": ("a", "file")}
+    assert {name: setting[:2] for name, setting in merged.settings.items()} == {
+        "tp": (2, "flag"),
+        "dtype": ("a", "file"),
+    }
 
 
 def test_merging_in_steps_is_merging_at_once():

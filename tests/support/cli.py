@@ -35,9 +35,9 @@ def llmdyno_json(command, *arguments, **options):
 
 
 def shared_file(relative):
-    """A file of the data that lies beside the checkout. Where it is absent, the test skips."""
+    """A file of the data that lies beside the checkout."""
     if not (path := SHARED / relative).exists():
-        pytest.skip(f"../shared/{relative} is absent")
+        missing(f"../shared/{relative}")
     return path
 
 

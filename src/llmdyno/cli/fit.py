@@ -45,7 +45,7 @@ def command(
       llmdyno fit --cards --gpu mi300x
     """
     from llmdyno.commands import fit
-    from llmdyno.fit.estimate import Setup
+    from llmdyno.fit.estimate import MemorySettings
     from llmdyno.fit.settings import parse_dtype, parse_share
     from llmdyno.plan.recipes import RecipeChoices
 
@@ -53,7 +53,7 @@ def command(
     if cards:
         fit.show_cards(gpus)
         return
-    setup = Setup(
+    setup = MemorySettings(
         tp=tp,
         context=context_as_vllm_reads_it(context),
         dtype=parse_dtype(dtype, "--dtype"),

@@ -10,7 +10,7 @@ from llmdyno.config.recipes import Recipe
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import DynoError, HostError, InputError, notice
 from llmdyno.fit.advice import advise
-from llmdyno.fit.estimate import Device, Obstacle, Setup, estimate
+from llmdyno.fit.estimate import Device, MemorySettings, Obstacle, estimate
 from llmdyno.fit.model import Model
 from llmdyno.hardware.cards import all_cards
 from llmdyno.orchestrator.model_facts import model_named, recipe_for
@@ -24,7 +24,7 @@ from llmdyno.units import GIB
 class FitRequest:
     models: list[str]
     gpus: list[str]
-    setup: Setup
+    setup: MemorySettings
     memory_gib: float | None
     revision: str | None
     recipes: str | None

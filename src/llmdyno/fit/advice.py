@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from llmdyno.config.recipes import Recipe
-from llmdyno.fit.estimate import Device, Estimate, Setup, estimate, tp_obstacle
+from llmdyno.fit.estimate import Device, Estimate, MemorySettings, estimate, tp_obstacle
 from llmdyno.fit.model import Model
 from llmdyno.fit.quantisation import FP8, INT4, MXFP4
 from llmdyno.hardware.targets import UNSUPPORTED
@@ -27,7 +27,9 @@ class Advice:
     command: str = ""
 
 
-def advise(model: Model, device: Device, setup: Setup, result: Estimate, recipe: Recipe | None = None) -> list[Advice]:
+def advise(
+    model: Model, device: Device, setup: MemorySettings, result: Estimate, recipe: Recipe | None = None
+) -> list[Advice]:
     if result.fits is not False:
         return []
     found = [*_settings(model, device, setup, result), *_variants(model, device, setup, recipe)]
@@ -47,12 +49,12 @@ def advise(model: Model, device: Device, setup: Setup, result: Estimate, recipe:
     return found
 
 
-def smallest_tp(model: Model, device: Device, setup: Setup, most: int = TP_SIZES[-1]) -> int | None:
+def smallest_tp(model: Model, device: Device, setup: MemorySettings, most: int = TP_SIZES[-1]) -> int | None:
     sizes = (tp for tp in TP_SIZES if tp <= most and not tp_obstacle(model, tp))
     return next((tp for tp in sizes if estimate(model, device, replace(setup, tp=tp)).fits), None)
 
 
-def _settings(model: Model, device: Device, setup: Setup, result: Estimate) -> Iterator[Advice]:
+def _settings(model: Model, device: Device, setup: MemorySettings, result: Estimate) -> Iterator[Advice]:
     def fits(**changes: object) -> bool:
         return bool(estimate(model, device, replace(setup, **changes)).fits)  # type: ignore[arg-type]
 
@@ -73,7 +75,7 @@ def _settings(model: Model, device: Device, setup: Setup, result: Estimate) -> I
         yield Advice("tp", f"TP {tp}", f"{tp} x {device.name} (--tp {tp}).")
 
 
-def _variants(model: Model, device: Device, setup: Setup, recipe: Recipe | None) -> Iterator[Advice]:
+def _variants(model: Model, device: Device, setup: MemorySettings, recipe: Recipe | None) -> Iterator[Advice]:
     for name, variant in recipe.variants.items() if recipe else ():
         small = variant.memory_gb and variant.memory_gb * 1e9 <= device.memory_bytes * setup.tp * _HIGHEST_UTILISATION
         if (
@@ -85,7 +87,7 @@ def _variants(model: Model, device: Device, setup: Setup, recipe: Recipe | None)
             yield Advice("variant", name, f"{message} (--variant {name}).")
 
 
-def _quantised(model: Model, device: Device, setup: Setup) -> Iterator[Advice]:
+def _quantised(model: Model, device: Device, setup: MemorySettings) -> Iterator[Advice]:
     for scheme, quark in _SCHEMES:
         if device.target.support(scheme.format).level != "native" or not (weights := model.weights_if(scheme)):
             continue

@@ -31,7 +31,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Setup:
+class MemorySettings:
     tp: int = 1
     context: int | None = None
     dtype: str | None = None  # None is the engine's choice
@@ -72,7 +72,7 @@ class Estimate:
     warnings: list[Notice] = field(default_factory=list)
 
 
-def estimate(model: Model, device: Device, setup: Setup) -> Estimate:
+def estimate(model: Model, device: Device, setup: MemorySettings) -> Estimate:
     dtype = setup.dtype or _engine_dtype(model, device.target)
     kv_dtype = setup.kv_dtype or ("fp8" if model.fp8_cache else dtype)
     result = Estimate(dtype, kv_dtype, device.memory_bytes, int(device.memory_bytes * setup.utilisation))
@@ -93,7 +93,7 @@ def estimate(model: Model, device: Device, setup: Setup) -> Estimate:
     return result
 
 
-def request_bytes(model: Model, setup: Setup, context: int, least: bool = False) -> int:
+def request_bytes(model: Model, setup: MemorySettings, context: int, least: bool = False) -> int:
     """The cache that vLLM sets aside for one request. With `least`, what no engine could do without."""
     total = _state_bytes(model, setup) * (1 if least else 2)  # prefix caching keeps a second state
     for cache in model.token_caches or ():
@@ -106,11 +106,11 @@ def request_bytes(model: Model, setup: Setup, context: int, least: bool = False)
     return total
 
 
-def longest_context(model: Model, setup: Setup, room: int, limit: int) -> int:
+def longest_context(model: Model, setup: MemorySettings, room: int, limit: int) -> int:
     return bisect_right(range(1, limit + 1), room, key=lambda context: request_bytes(model, setup, context))
 
 
-def step_bytes(model: Model, setup: Setup, expert_use: float) -> int:
+def step_bytes(model: Model, setup: MemorySettings, expert_use: float) -> int:
     """The weights that one decode step reads, with this share of the routed experts."""
     assert model.weights
     use = {weights.EXPERTS: expert_use, weights.TOWER: 0, weights.TABLE: 0}
@@ -127,7 +127,7 @@ def tp_obstacle(model: Model, tp: int) -> Obstacle | None:
     return None
 
 
-def _spend_memory(model: Model, device: Device, setup: Setup, result: Estimate, loaded: int) -> None:
+def _spend_memory(model: Model, device: Device, setup: MemorySettings, result: Estimate, loaded: int) -> None:
     assert model.weights
     budget = device.memory_bytes if setup.kv_memory_bytes else result.budget_bytes
     allowed = format_gib(budget) + ("" if setup.kv_memory_bytes else f" ({setup.utilisation:.0%} of its memory)")
@@ -161,7 +161,7 @@ def _spend_memory(model: Model, device: Device, setup: Setup, result: Estimate, 
         result.decode_ceiling_tokens_per_s = _decode_ceiling(model, device, setup)
 
 
-def _decode_ceiling(model: Model, device: Device, setup: Setup) -> float | None:
+def _decode_ceiling(model: Model, device: Device, setup: MemorySettings) -> float | None:
     """One stream with a short context reads every active weight once for each token."""
     if model.is_encoder or model.expert_use is None or not (model.weights and device.card and device.card.bandwidth):
         return None
@@ -169,7 +169,7 @@ def _decode_ceiling(model: Model, device: Device, setup: Setup) -> float | None:
     return round(device.card.bandwidth / read, 1) if read else None
 
 
-def _overhead(model: Model, device: Device, setup: Setup) -> int:
+def _overhead(model: Model, device: Device, setup: MemorySettings) -> int:
     """An allowance for vLLM's start-up peak: a full batch's activations, or its logits in the sampler."""
     assert model.spec
     try:
@@ -189,7 +189,7 @@ def _batch(device: Device) -> tuple[int, int]:
     return (8192, 1024) if device.memory_bytes >= _LARGE_CARD else (2048, 256)
 
 
-def _state_bytes(model: Model, setup: Setup) -> int:
+def _state_bytes(model: Model, setup: MemorySettings) -> int:
     return sum(state.bytes_per_request(setup.tp, VALUE_BYTES[setup.dtype or "bf16"]) for state in model.state_caches)
 
 
@@ -200,7 +200,7 @@ def _engine_dtype(model: Model, target: Target) -> str:
     return "fp32" if model.model_type in _NO_FP16 else "fp16"
 
 
-def _obstacles(model: Model, device: Device, setup: Setup, dtype: str) -> list[Obstacle]:
+def _obstacles(model: Model, device: Device, setup: MemorySettings, dtype: str) -> list[Obstacle]:
     found = [obstacle] if (obstacle := tp_obstacle(model, setup.tp)) else []
     for kind in (dtype, *model.formats):
         if (support := device.target.support(kind)).level == UNSUPPORTED:
@@ -212,7 +212,7 @@ def _obstacles(model: Model, device: Device, setup: Setup, dtype: str) -> list[O
     return found
 
 
-def _doubts(model: Model, device: Device, setup: Setup) -> list[Notice]:
+def _doubts(model: Model, device: Device, setup: MemorySettings) -> list[Notice]:
     doubts = {"memory-assumed": device.note}
     for kind in model.formats:
         if (support := device.target.support(kind)).level not in ("native", UNSUPPORTED):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from llmdyno.fit.matrices import Matrix
@@ -62,6 +63,7 @@ class Weights:
         return {COPIED: 1, KEYS: keys}.get(role, 1 / tp)
 
 
+@lru_cache(maxsize=2**16)  # the models of a batch mostly have the same names
 def role_of(name: str) -> str:
     return next((role for role, pattern in _ROLES if re.search(pattern, name)), SPLIT)
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
@@ -25,7 +26,7 @@ class Slot:
     missing: str | None = None  # why it cannot be used
     runtime_options: dict[str, Any] = field(default_factory=dict, compare=False)  # how to ask for a pool's cards
 
-    @property
+    @cached_property
     def doubt(self) -> str | None:
         """With no PCI address to go by, a render node may have become another card's."""
         named, found = card_by_name(self.entry.name), card_by_name(self.gpu.product or "")

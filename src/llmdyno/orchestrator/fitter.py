@@ -15,13 +15,14 @@ from llmdyno.errors import DynoError, HostError, notice
 from llmdyno.execute.runtimes import Runtimes, plan_folders
 from llmdyno.fit.estimate import Device
 from llmdyno.fit.model import Model, describe
+from llmdyno.hardware.gpu import Gpu
 from llmdyno.hub.metadata import read_model
 from llmdyno.hub.weights import Weights, user_hub_dir
 from llmdyno.orchestrator.model_facts import device_at, recipe_for
 from llmdyno.plan.build import CannotRun
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
-from llmdyno.plan.job_fit import fit_job
+from llmdyno.plan.job_fit import Estimator
 from llmdyno.plan.job_recipe import below_profile, with_recipe, with_variables
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.pace import ModelSize
@@ -36,6 +37,8 @@ class Fitter:
     def __init__(self, facts: Facts, options: LaunchOptions, choices: RecipeChoices = MEASURING) -> None:
         self.facts, self.options, self.choices = facts, options, choices
         self._models: dict[tuple[str, str | None], Model | None] = {}
+        self._devices: dict[Gpu, Device] = {}
+        self._estimator = Estimator()
         self._recipes: dict[str, Recipe | None] = {}
         self._runtimes = Runtimes(plan_folders(facts))
 
@@ -85,8 +88,10 @@ class Fitter:
         self._recipes[model] = recipe
 
     def device(self, job: Job) -> Device:
-        # Free RAM comes and goes with other jobs, so only the total makes a failure sure.
-        return device_at(job.gpu, self.facts.machines[job.gpu.host].root, "MemTotal")
+        if job.gpu not in self._devices:
+            # Free RAM comes and goes with other jobs, so only the total makes a failure sure.
+            self._devices[job.gpu] = device_at(job.gpu, self.facts.machines[job.gpu.host].root, "MemTotal")
+        return self._devices[job.gpu]
 
     def fit(self, job: Job) -> Job:
         """The job with its recipe and its estimate. Raises CannotRun."""
@@ -106,7 +111,7 @@ class Fitter:
             unset = {name: fact for name, fact in suited if name not in job.env}
             job = with_variables(job, {n: (f.value or "", f"{device.target.arch}: {f.why}") for n, f in unset.items()})
         if model:
-            job, reason = fit_job(job, model, device)
+            job, reason = self._estimator.fit_job(job, model, device)
             reasons = [reason, _class_lacking(job, model), *reasons]
         if not (reason := next(filter(None, reasons), None)):
             return job

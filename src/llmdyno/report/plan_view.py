@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from llmdyno.workloads import work_text
-from llmdyno.workloads.script import SCRIPT
 from llmdyno.plan.job import Job, Plan
 from llmdyno.report.console import console, say, table
 from llmdyno.report.fit_text import show_recipe
 from llmdyno.units import format_bytes, format_gib
+from llmdyno.workloads import work_text
+from llmdyno.workloads.script import SCRIPT
 
 LISTED = 40  # more jobs than this would scroll the question off the screen
 
@@ -82,35 +82,40 @@ def show_briefly(plan: Plan, download: int, pulls: list[str], free: int) -> None
 def show_in_full(plan: Plan, logs: Path) -> None:
     for job in plan.jobs:
         say(f"{job.title} on {' + '.join(gpu.name for gpu in job.gpus)}", style="bold")
-        origins = job.settings_origin
-        settings = (
-            f"{name}={value}" + (f" ({origins[name]})" if name in origins else "")
-            for name, value in job.settings.items()
-            if value is not None
-        )
-        facts = {
-            "work": f"{_work(job)}, engine {job.engine}, profile {job.profile}",
-            "runs in": _where(job),
-            "devices": " ".join(job.devices),
-            "mounts": " ".join(f"{mount.source}:{mount.target}" for mount in job.mounts),
-            "settings": ", ".join(settings),
-            "arguments": shlex.join(job.args),
-            "estimate": _estimate(job.estimate),
-            "download": job.weights and job.weights.missing and format_bytes(job.weights.download_bytes),
-            "logs": logs / job.folder,
-            "will fail": job.failure and f"{job.failure['cause']}: {job.failure['evidence']}",
-        }
-        for name, value in (*facts.items(), *(("note", note) for note in job.notes)):
-            if value:
-                say(f"  {name:<10} {value}")
+        say("\n".join(f"  {name:<10} {value}" for name, value in _facts(job, logs) if value))
         for warning in job.warnings:
             say(f"  {'warning':<10} {warning['message']}", style="yellow")
-        width = min(60, max((len(f"{name}={value}") for name, value in job.env.items()), default=0))
-        for name, value in sorted(job.env.items()):
-            say(f"    {f'{name}={value}':<{width}}  {job.env_origin[name]}")
+        say("\n".join(_variables(job)))
         if job.recipe:
             show_recipe(job.recipe, indent="  ")
         say()
     show_skipped(plan)
     failing = sum(bool(job.failure) for job in plan.jobs)
     say(f"{len(plan.jobs)} to run, {len(plan.skipped)} skipped." + (f" {failing} will fail." if failing else ""))
+
+
+def _facts(job: Job, logs: Path) -> list[tuple[str, object]]:
+    settings = []
+    for name, value in job.settings.items():
+        origin = f" ({job.settings_origin[name]})" if name in job.settings_origin else ""
+        if value is not None:
+            settings.append(f"{name}={value}{origin}")
+    return [
+        ("work", f"{_work(job)}, engine {job.engine}, profile {job.profile}"),
+        ("runs in", _where(job)),
+        ("devices", " ".join(job.devices)),
+        ("mounts", " ".join(f"{mount.source}:{mount.target}" for mount in job.mounts)),
+        ("settings", ", ".join(settings)),
+        ("arguments", shlex.join(job.args)),
+        ("estimate", _estimate(job.estimate)),
+        ("download", job.weights and job.weights.missing and format_bytes(job.weights.download_bytes)),
+        ("logs", logs / job.folder),
+        ("will fail", job.failure and f"{job.failure['cause']}: {job.failure['evidence']}"),
+        *(("note", note) for note in job.notes),
+    ]
+
+
+def _variables(job: Job) -> list[str]:
+    assignments = {name: f"{name}={value}" for name, value in sorted(job.env.items())}
+    width = min(60, max(map(len, assignments.values()), default=0))
+    return [f"    {text:<{width}}  {job.env_origin[name]}" for name, text in assignments.items()]

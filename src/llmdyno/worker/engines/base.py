@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -188,7 +189,7 @@ class Engine:
 
         The key is the flag's neutral setting. A flag that has none goes by its own name, as in `cpu_offload_gb`.
         """
-        neutral_names = self._settings_by_flag()
+        neutral_names = self._settings_by_flag
         settings = {}
         for given in given_flags(args, self.aliases):
             own_name = given.name.lstrip("-").replace("-", "_")
@@ -218,7 +219,7 @@ class Engine:
     def without_settings(self, args: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
         """`args` less the flags that set these neutral settings."""
         unwanted = set(names)
-        flags = [flag for flag, setting in self._settings_by_flag().items() if setting in unwanted]
+        flags = [flag for flag, setting in self._settings_by_flag.items() if setting in unwanted]
         for setting in unwanted:
             flags += self.flag_groups.get(setting, ())
         return self.without(args, flags)
@@ -227,6 +228,7 @@ class Engine:
         """Our `flags` and then the user's `args`, which replace those that they set again."""
         return [*self.without(flags, args), *args]
 
+    @cached_property
     def _settings_by_flag(self) -> dict[str, str]:
         settings = dict(self.other_flags)
         for table in (self.size_flags, self.valued_flags, self.switch_flags):
