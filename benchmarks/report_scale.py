@@ -64,6 +64,8 @@ def write_runs(logs, count):
         result |= {"id": f"{batch}-{place:04}", "batch": batch, "created": f"{created.isoformat()}Z"}
         result |= {"gpu": gpu, "model": model, "label": f"night-{night}", "series": None}
         result["setup"] |= {"image": f"engine:{night // 7}", "command": f"llmdyno run --label night-{night}"}
+        result["setup"]["revision"] = f"{pair // len(GPUS):040}"
+        result["setup"]["env"]["DEVICE_NAME"] = gpu
         result["hardware"]["gpus"][0] |= {"name": gpu, "product": gpu}
         for part in (result, *result["launches"]):
             vary(part, noise)
@@ -125,7 +127,9 @@ def main():
         if options.browser:
             page = folder / "report.html"
             print(f"The page has {page.stat().st_size / 1e6:.1f} MB, and", ", ".join(browse(page)))
-    print(f"The aim is {MOST_TIME:.2f} of the time and {MOST_MEMORY:.2f} of the memory: {'missed' if missed else 'met'}.")
+    print(
+        f"The aim is {MOST_TIME:.2f} of the time and {MOST_MEMORY:.2f} of the memory: {'missed' if missed else 'met'}."
+    )
     return int(missed)
 
 

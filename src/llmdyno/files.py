@@ -48,9 +48,9 @@ def write_json(path: Path, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
 
 
-def open_untrusted(path: Path) -> BinaryIO:
+def open_untrusted(path: str | Path) -> BinaryIO:
     """Open a file that a job wrote. A link or a special file raises OSError."""
-    if not stat.S_ISREG(path.lstat().st_mode):
+    if not stat.S_ISREG(os.lstat(path).st_mode):
         raise OSError(errno.EINVAL, "not a regular file", str(path))
     # The flags close the gap in which a running job could swap the file.
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0))

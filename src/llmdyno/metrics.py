@@ -63,6 +63,8 @@ METRICS = {
         Metric("p99_ttft_ms", "P99 TTFT", "ms", False, "p99 TTFT ms"),
         Metric("p99_tpot_ms", "P99 TPOT", "ms", False, "p99 TPOT ms"),
         Metric("goodput_share", "Within limits", "share", True, "In limits"),
+        Metric("failed_share", "Failed requests", "share", False, "Failed"),
+        Metric("short_share", "Short replies", "share", False, "Short"),
         Metric("slo_concurrency", "Streams within limits", "", True),
         Metric("max_kv_cache_usage", "KV cache at most", "share", None, "KV"),
         Metric("joules_per_output_token", "Energy per output token", "J", False, "J/tok", alias="energy"),

@@ -12,6 +12,7 @@ from llmdyno.errors import EXIT_BAD_INPUT, InputError, Notice, notice
 from llmdyno.files import open_untrusted, safe_name
 from llmdyno.results.store import Run
 from llmdyno.results.verdicts import (
+    MERGED_BATCHES,
     StoredConclusion,
     Verdict,
     comparison_exit_code,
@@ -92,9 +93,10 @@ def judge_batch(runs: Sequence[Run], plan: StoredPlan, asked: Criteria, with_ker
 
 
 def _batch_folders(run: Run) -> list[Path]:
-    """Where a batch's own files may lie: below the logs, or at the top of a copy that --artifacts made."""
+    """Where a batch's own files may lie: below the logs, at the top of a copy that --artifacts made, or in a bundle."""
     top = run.dir.parent.parent.parent
-    return [top / ".batches" / safe_name(run.result.batch or ""), top]
+    name = safe_name(run.result.batch or "")
+    return [top / ".batches" / name, top / MERGED_BATCHES / name, top, run.dir]
 
 
 def _conclusion(batch: str, runs: list[Run]) -> StoredConclusion | None:

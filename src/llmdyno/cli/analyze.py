@@ -9,7 +9,7 @@ def command(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Traces, library logs, a folder or a run.")],
     top: Annotated[int, typer.Option(min=0, metavar="N", help="Rows in each table; 0 shows all.")] = 10,
     gpu: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The card whose nominal limits the roofline uses.")
+        str | None, typer.Option(metavar="NAME", help="Among several runs, those on this card. The roofline uses its nominal limits.")
     ] = None,
     rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
     kind: Annotated[
@@ -54,7 +54,7 @@ def command(
     if show:
         from llmdyno.commands.perfetto import open_trace
 
-        found = [path for name in paths for path in analyze.newest_profiled(analyze.resolve(name), name)]
-        open_trace(found, kind, rank, port, not no_browser)
+        found = [path for name in paths for path in analyze.newest_profiled(analyze.resolve(name, gpu), name)]
+        open_trace(found, kind, rank, port, not no_browser, gpu)
     else:
         analyze.run(paths, analyze.Output(top, csv, table, commands), gpu, rank, kind, shapes_from, libraries)

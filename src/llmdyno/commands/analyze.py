@@ -9,7 +9,8 @@ from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, suggest
 from llmdyno.files import write_atomically
 from llmdyno.report.console import json_wanted, print_json, printable, say, warn
-from llmdyno.results.store import find_runs
+from llmdyno.results.store import UnreadableRun, scan_named
+from llmdyno.traces.locate import on_gpu
 from llmdyno.traces.api import analyze
 from llmdyno.traces.result import TABLES, Analysis
 
@@ -22,14 +23,18 @@ class Output:
     commands: bool = False
 
 
-def resolve(name: str) -> list[Path]:
-    """A path as it is, or else the runs that have this id, label or batch."""
+def resolve(name: str, gpu: str | None = None) -> list[Path]:
+    """A path as it is, or else the runs that have this id, label or batch. `gpu` chooses among those."""
     if os.path.lexists(path := os.path.expanduser(name)):
         return [Path(path)]
     try:
-        return [run.dir for run in find_runs(Workspace.find().logs, name)]
+        runs, unreadable = scan_named(Workspace.find().logs, name)
+    except UnreadableRun as error:
+        return [error.path]  # its traces are still worth reading
     except InputError as error:
         raise InputError(f"{name}: there is no such file, folder or run.", error.hint) from None
+    warn(error.to_notice() for error in unreadable)
+    return on_gpu([run.dir for run in runs], gpu)
 
 
 def newest_profiled(runs: list[Path], name: str) -> list[Path]:
@@ -62,8 +67,11 @@ def run(
     if json_wanted() and (output.commands or output.csv == "-" or (output.table and not output.csv)):
         raise InputError("--json needs standard output to itself.", "Give --csv a path, or leave --json out.")
     logs_only = libraries or output.commands
-    paths = [path for name in names for path in (resolve(name) if logs_only else newest_profiled(resolve(name), name))]
-    eager = newest_profiled(resolve(shapes_from), shapes_from)[0] if shapes_from else None
+    paths = []
+    for name in names:
+        found = resolve(name, gpu)
+        paths += found if logs_only else newest_profiled(found, name)
+    eager = newest_profiled(resolve(shapes_from, gpu), shapes_from)[0] if shapes_from else None
     analysis = analyze(paths, gpu=gpu, rank=rank, kind=kind, shapes_from=eager, logs_only=logs_only)
     if output.commands:
         print("\n".join(printable(row["command"]) for row in analysis.rows("libraries")))

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from llmdyno.analysis.comparison import figures, headline_of
-from llmdyno.analysis.selection import narrow, require_runs
+from llmdyno.analysis.selection import require_runs
 from llmdyno.analysis.soundness import conducts_of, left_out_text
 from llmdyno.analysis.statistics import FIRST_LOOK
 from llmdyno.commands.run import plan_run
@@ -25,6 +25,7 @@ from llmdyno.report.console import console, json_wanted, print_json, say, table,
 from llmdyno.report.run_table import show_runs
 from llmdyno.results import baselines
 from llmdyno.results.baselines import Baselines
+from llmdyno.results.narrowing import narrow
 from llmdyno.results.pooling import pooled
 from llmdyno.results.store import Run
 from llmdyno.workloads import work_key, work_text

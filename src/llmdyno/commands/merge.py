@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from llmdyno.analysis.concluded import conclusions_of, verdicts_of
 from llmdyno.analysis.selection import select_runs
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Notice, notice
@@ -124,8 +125,9 @@ def _remarks(steps: list[merging.Step], sources: _Sources) -> Iterator[Notice]:
 def _write_report(logs: Path) -> str:
     from llmdyno.report.html import render_html
 
-    selection = select_runs([logs])
-    write_atomically(path := logs / "report.html", render_html(selection.runs, "llmdyno report", selection.warnings))
+    selection, path = select_runs([logs], skim=True), logs / "report.html"
+    verdicts = verdicts_of(selection.runs, selection.warnings)
+    write_atomically(path, render_html(selection.runs, "llmdyno report", selection.warnings, verdicts))
     return str(path)
 
 
@@ -138,10 +140,14 @@ def merge(names: list[str], into: str | None, by_host: bool, dry_run: bool) -> N
     with ExitStack() as cleanup:
         sources = _Sources(cleanup, workspace.cache)
         arriving = [run for name in names for run in sources.runs(name)]
+        conclusions = conclusions_of(arriving, sources.warnings)
         merger = merging.Merger(logs, select_runs([logs]).runs if logs.exists() else [], by_host)
         steps = list(map(merger.plan, arriving))
-        for step in () if dry_run else steps:
-            merging.carry_out(step)
+        if not dry_run:
+            for step in steps:
+                merging.carry_out(step)
+            for conclusion in conclusions:
+                merging.carry_conclusion(conclusion, steps, logs)
     warnings = [*sources.warnings, *_remarks(steps, sources)]
     warn(warnings)
     counts = Counter(step.action for step in steps)

@@ -3,17 +3,19 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from llmdyno.analysis.concluded import verdicts_of
 from llmdyno.analysis.selection import Selection, require_runs
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import InputError, suggest
+from llmdyno.errors import InputError, notice, suggest
 from llmdyno.files import write_atomically
 from llmdyno.report.console import json_wanted, print_json, say, warn
-from llmdyno.report.frame import flat_rows, render_csv
 from llmdyno.results.store import RESULT, Run
+from llmdyno.results.verdicts import Verdict
+from llmdyno.stored import Json
 
 STDOUT = "-"
 _REPORT_SUFFIXES = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
@@ -44,9 +46,24 @@ def _format(request: Request, suffixes: Mapping[str, str], formats: Sequence[str
     return suffixes[suffix]
 
 
-def _deliver(text: str, output: str, default_name: str, selection: Selection) -> Path | None:
+def _select(request: Request) -> tuple[Selection, list[Verdict]]:
+    selection = require_runs(request.sources, request.gpus, request.models, skim=True)
+    return selection, verdicts_of(selection.runs, selection.warnings)
+
+
+def _remarks(selection: Selection, verdicts: Sequence[Verdict]) -> Json:
+    return {"verdicts": [verdict.to_json() for verdict in verdicts], "warnings": selection.warnings}
+
+
+def _replaces_a_result(path: Path, runs: Sequence[Run]) -> bool:
+    return path.name == RESULT or any(run.result.imported and run.dir.resolve() == path for run in runs)
+
+
+def _deliver(
+    text: str, output: str, default_name: str, selection: Selection, verdicts: Sequence[Verdict]
+) -> Path | None:
     warn(selection.warnings)
-    answer = {"count": len(selection.runs), "warnings": selection.warnings}
+    answer = {"count": len(selection.runs)} | (_remarks(selection, verdicts) if json_wanted() else {})
     if output == STDOUT:
         if json_wanted():
             print_json(answer | {"text": text})
@@ -55,7 +72,7 @@ def _deliver(text: str, output: str, default_name: str, selection: Selection) ->
         return None
     path = Path(os.path.expanduser(output)).resolve()
     path = path / default_name if path.is_dir() else path
-    if path.name == RESULT or any(path == run.dir.resolve() for run in selection.runs):
+    if _replaces_a_result(path, selection.runs):
         raise InputError(f"--output: {path} would replace a result, or pass for one.", "Choose another name.")
     if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
         path.write_text(text, encoding="utf-8", errors="backslashreplace")
@@ -74,10 +91,10 @@ def report(request: Request, title: str, open_it: bool = False) -> None:
     if open_it and request.output == STDOUT:
         raise InputError("--open needs a file to open.", "Give --output a path, or leave it out.")
     is_html = _format(request, _REPORT_SUFFIXES, ("html", "markdown")) == "html"
-    selection = require_runs(request.sources, request.gpus, request.models)
-    text = (render_html if is_html else render_markdown)(selection.runs, title, selection.warnings)
-    name = "report.html" if is_html else "report.md"
-    path = _deliver(text, request.output or str(Workspace.find().logs / name), name, selection)
+    selection, verdicts = _select(request)
+    render, name = (render_html, "report.html") if is_html else (render_markdown, "report.md")
+    text = render(selection.runs, title, selection.warnings, verdicts)
+    path = _deliver(text, request.output or str(Workspace.find().logs / name), name, selection, verdicts)
     if open_it and path:
         from llmdyno.commands.browser import open_in_browser
 
@@ -97,17 +114,28 @@ def _serving(runs: Sequence[Run], form: str) -> str:
 
 
 def export(request: Request, per_launch: bool) -> None:
+    from llmdyno.report.csv_text import render_csv
+    from llmdyno.report.rows import Table
+
     form = _format(request, _EXPORT_SUFFIXES, _EXPORT_FORMATS)
     if per_launch and form not in ("csv", "json"):
         raise InputError(f"--launches does not go with the {form} format.", "Use csv or json.")
-    selection = require_runs(request.sources, request.gpus, request.models)
+    selection, verdicts = _select(request)
     if json_wanted() and not request.output and (not request.format or form == "json"):
         warn(selection.warnings)
-        print_json({"runs": flat_rows(selection.runs, per_launch), "warnings": selection.warnings})
+        print_json(
+            {"runs": list(Table(selection.runs, per_launch, verdicts).records())} | _remarks(selection, verdicts)
+        )
         return
-    render: dict[str, Callable[[], str]] = {
-        "csv": lambda: render_csv(flat_rows(selection.runs, per_launch)),
-        "json": lambda: json.dumps(flat_rows(selection.runs, per_launch), indent=1) + "\n",
-    }
-    text = render[form]() if form in render else _serving(selection.runs, form)
-    _deliver(text, request.output or STDOUT, "runs.csv" if form == "csv" else "runs.json", selection)
+    if form == "csv":
+        text = render_csv(Table(selection.runs, per_launch, verdicts))
+    elif form == "json":
+        text = _json_list(Table(selection.runs, per_launch, verdicts).records())
+    else:
+        text = _serving(selection.runs, form)
+    _deliver(text, request.output or STDOUT, "runs.csv" if form == "csv" else "runs.json", selection, verdicts)
+
+
+def _json_list(records: Iterable[Json]) -> str:
+    """A record a line, since `json` is slow to indent."""
+    return "[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n"

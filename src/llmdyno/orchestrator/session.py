@@ -124,7 +124,7 @@ class Session:
 
         path = self.batch.folder / "report.html"
         try:
-            write_report(runs, path, [verdict.to_json() for verdict in conclusion.verdicts])
+            write_report(runs, path, conclusion.verdicts)
         except OSError as error:
             warn([notice("report-not-written", f"The report could not be written: {error}")])
             return None

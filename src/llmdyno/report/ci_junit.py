@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from llmdyno.report.ci_summary import Record, case_name, verdict_names
-from llmdyno.report.columns import failure_of
+from llmdyno.report.columns import failure_of, remarks_of
 from llmdyno.results.result import Result
 from llmdyno.results.verdicts import Verdict
 
@@ -53,7 +53,9 @@ def _run_case(result: Result) -> Element:
         outcome.text = f"{failure['evidence']}\n{failure['advice']}".strip()
     lines = [f"run: {result.id}"]
     lines += [f"{name}: {value}" for name, value in result.metrics.items() if value is not None]
-    lines += [f"warning [{warning['code']}]: {warning['message']}" for warning in result.warnings]
+    remarks = remarks_of([result], result.workload.columns)
+    lines += [f"warning [{warning['code']}]: {warning['message']}" for warning in remarks.warnings]
+    lines += [f"note [{note['code']}]: {note['message']}" for note in remarks.notes]
     SubElement(case, "system-out").text = "\n".join(lines)
     return case
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from llmdyno.metrics import format_figure
-from llmdyno.report.columns import distinct_warnings, marks, metric_columns, point_mark
-from llmdyno.report.markup import escape, titled_table
+from llmdyno.report.columns import left_out_text, marks, metric_columns, point_mark, remarks_of
+from llmdyno.report.markup import escape, remark_tables, titled_table
 from llmdyno.results.result import Result
 from llmdyno.results.verdicts import Verdict
 
@@ -50,7 +50,7 @@ def render_summary(
     lines += titled_table("Failures", ["GPU", "Model", "Cause", "Evidence", "Advice"], _failures(results))
     lines += titled_table("Regression gate", ["GPU", "Model", "Verdict", "Detail"], _verdicts(verdicts))
     lines += _results_table(results)
-    lines += titled_table("Warnings", ["Code", "Message"], distinct_warnings(results))
+    lines += remark_tables(remarks_of(results, [metric.name for metric in metric_columns(results)]))
     reasons = ([entry.get("gpu"), entry.get("model") or entry.get("key"), entry.get("reason")] for entry in skipped)
     lines += titled_table("Skipped", ["GPU", "Model", "Reason"], reasons)
     for result, markdown in analyses:
@@ -82,5 +82,8 @@ def _results_table(results: Sequence[Result]) -> list[str]:
     for result in results:
         status = f"{_MARKS.get(result.status, '❌')} {result.status}"
         figures = [format_figure(result.figure(metric.name), metric.unit) for metric in metrics]
-        rows.append([result.gpu, case_name(result), status, *figures, ", ".join(marks(result))])
+        if left_out := left_out_text(result):
+            status += f", {left_out}"
+        codes = marks(result, [metric.name for metric in metrics])
+        rows.append([result.gpu, case_name(result), status, *figures, ", ".join(codes)])
     return titled_table("Results", ["GPU", "Model", "Status", *(metric.title for metric in metrics), "Warnings"], rows)

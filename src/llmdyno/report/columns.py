@@ -1,21 +1,21 @@
 """What every table of runs says of a run, whether it is in the terminal, in Markdown or on a page."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from llmdyno.analysis.statistics import Interval, mean_interval
-from llmdyno.errors import Failure
+from llmdyno.errors import Failure, Notice
 from llmdyno.metrics import METRICS, Metric, metric_named
-from llmdyno.results.doubts import Figures, kinds_of
+from llmdyno.report.verdicts import launches_left_out
+from llmdyno.results.doubts import Figures, Remarks, doubting_codes, kinds_of, split
 from llmdyno.results.result import Result
 
 
 def own_metrics(result: Result) -> list[str]:
     """Those that it has, and that only its script or its workload knows."""
     workload = result.workload
-    names = list(result.metrics if workload.shows_own_metrics else workload.columns)
-    names = [name for name in names if Figures.SENSORS not in kinds_of(name)]
-    return [name for name in names if name not in METRICS and result.figure(name) is not None]
+    names = result.metrics if workload.shows_own_metrics else workload.columns
+    unlisted = [name for name in names if name not in METRICS and result.figure(name) is not None]
+    return [name for name in unlisted if Figures.SENSORS not in kinds_of(name)]
 
 
 def metric_columns(results: Sequence[Result]) -> list[Metric]:
@@ -40,21 +40,29 @@ def left_out_text(result: Result) -> str | None:
     if headline is None:
         return None
     tally = result.tally(headline)
-    if not tally.left_out:
-        return None
-    reasons = ", ".join(f"{count} {reason}" for reason, count in Counter(tally.left_out).items())
-    return f"{len(tally.left_out)} of {len(tally.left_out) + len(tally.figures)} launches left out: {reasons}"
+    return launches_left_out(tally.left_out, len(tally.figures))
 
 
-def marks(result: Result) -> list[str]:
-    """The codes of its warnings."""
-    return list(dict.fromkeys(warning["code"] for warning in result.warnings))
+def marks(result: Result, shown: Iterable[str] = ()) -> list[str]:
+    """The codes of the warnings that doubt its headline, or one of its figures that are shown beside that."""
+    return doubting_codes(result.warnings, _on_show(result, shown))
 
 
-def distinct_warnings(results: Iterable[Result]) -> list[tuple[str, str]]:
-    """Each code and message once."""
-    pairs = ((warning["code"], warning["message"]) for result in results for warning in result.warnings)
-    return list(dict.fromkeys(pairs))
+def remarks_of(results: Iterable[Result], shown: Sequence[str]) -> Remarks:
+    """Each code and message once. It is a note only if it marks none of the runs."""
+    warnings: dict[tuple[str, str], Notice] = {}
+    notes: dict[tuple[str, str], Notice] = {}
+    for result in results:
+        remarks = split(result.warnings, _on_show(result, shown))
+        warnings |= {(each["code"], each["message"]): each for each in remarks.warnings}
+        notes |= {(each["code"], each["message"]): each for each in remarks.notes}
+    return Remarks(list(warnings.values()), [note for key, note in notes.items() if key not in warnings])
+
+
+def _on_show(result: Result, shown: Iterable[str]) -> list[str | None]:
+    """The start-up's time stands beside the results, and is none of them."""
+    measured = [name for name in shown if name != "startup_s" and result.figure(name) is not None]
+    return [result.headline(), *own_metrics(result), *measured]
 
 
 def failure_of(result: Result) -> Failure:

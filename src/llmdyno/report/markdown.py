@@ -6,7 +6,6 @@ from llmdyno.errors import Notice
 from llmdyno.metrics import KEY_METRICS, format_figure, format_metric, metric_named
 from llmdyno.report import details
 from llmdyno.report.columns import (
-    distinct_warnings,
     engine_of,
     failure_of,
     interval_of,
@@ -14,12 +13,16 @@ from llmdyno.report.columns import (
     load_text,
     marks,
     own_metrics,
+    remarks_of,
 )
-from llmdyno.report.markup import code_block, escape, titled_table
+from llmdyno.report.markup import code_block, escape, remark_tables, titled_table
 from llmdyno.report.overview import Overview, Sweep
+from llmdyno.report.verdicts import change_text, left_out_of, metric_title
+from llmdyno.results.doubts import Remarks
 from llmdyno.results.pooling import pooled
 from llmdyno.results.result import Result
 from llmdyno.results.store import Run
+from llmdyno.results.verdicts import Verdict
 
 ROWS = 200
 _SWEEP_METRICS = ("median_ttft_ms", "median_tpot_ms")
@@ -47,7 +50,7 @@ def _figures(result: Result) -> str:
     return ", ".join(parts) or "no figures"
 
 
-def _entry(result: Result) -> str:
+def _entry(result: Result, beside: Sequence[str] = ()) -> str:
     if not result.is_ok:
         return f"❌ {failure_of(result)['cause']}"
     text = _figures(result)
@@ -55,7 +58,7 @@ def _entry(result: Result) -> str:
         text += f" at {load}"
     if left_out := left_out_text(result):
         text += f", {left_out}"
-    if codes := marks(result):
+    if codes := marks(result, beside):
         text += f" ⚠ {', '.join(codes)}"
     return text
 
@@ -83,7 +86,7 @@ def _metrics_table(title: str, results: Sequence[Result], names: Iterable[str]) 
     rows = []
     for result in results if present else ():
         figures = [format_metric(result.metrics, name) for name in present]
-        rows.append([_name(result), *figures, ", ".join(marks(result))])
+        rows.append([_name(result), *figures, ", ".join(marks(result, present))])
     return _table(title, ["Run", *(metric_named(name).label for name in present), "Warnings"], rows)
 
 
@@ -112,7 +115,7 @@ def _sweep(overview: Overview, sweep: Sweep) -> list[str]:
         for index in curve.runs:
             result = overview.results[index]
             latencies = [format_metric(result.metrics, name) for name in _SWEEP_METRICS]
-            rows.append([curve.name, _entry(result), *latencies, places.get(index)])
+            rows.append([curve.name, _entry(result, _SWEEP_METRICS), *latencies, places.get(index)])
     headline = overview.metrics[sweep.curves[0].runs[0]] or ""
     titles = [metric_named(name).title for name in (headline, *_SWEEP_METRICS)]
     return _table(f"Sweep of {sweep.model}, {sweep.work}", ["Server", *titles, "Pareto"], rows)
@@ -139,17 +142,31 @@ def _limits(overview: Overview) -> list[str]:
 
 
 def _warnings(warnings: Sequence[Notice], results: Sequence[Result]) -> list[str]:
-    rows = [(warning["code"], warning["message"]) for warning in warnings] + distinct_warnings(results)
-    return _table("Warnings", ["Code", "Message"], rows[:ROWS])
+    remarks = remarks_of(results, KEY_METRICS)
+    return remark_tables(Remarks([*warnings, *remarks.warnings][:ROWS], remarks.notes[:ROWS]), level=2)
 
 
-def render_markdown(runs: Sequence[Run], title: str, warnings: Sequence[Notice] = ()) -> str:
+def _verdicts(verdicts: Sequence[Verdict]) -> list[str]:
+    """The newest batch's first."""
+    rows = []
+    for verdict in sorted(verdicts, key=lambda verdict: verdict.batch or "", reverse=True)[:ROWS]:
+        case = " · ".join(filter(None, (verdict.model, verdict.gpu, verdict.work)))
+        word = " ".join(filter(None, (verdict.verdict, left_out_of(verdict) and f"({left_out_of(verdict)})")))
+        codes = ", ".join(dict.fromkeys(warning["code"] for warning in verdict.warnings))
+        rows.append([case, word, metric_title(verdict), change_text(verdict), verdict.message, codes, verdict.batch])
+    return _table("Verdicts", ["Run", "Verdict", "Metric", "B against A", "Detail", "Warnings", "Batch"], rows)
+
+
+def render_markdown(
+    runs: Sequence[Run], title: str, warnings: Sequence[Notice] = (), verdicts: Sequence[Verdict] = ()
+) -> str:
     runs = pooled(runs)
     overview = Overview([run.result for run in runs])
     current = [runs[index] for index in overview.current[:ROWS]]
     results = [run.result for run in current]
     lines = [f"# {escape(title)}", "", f"Runs: {len(runs):,}, of which {len(overview.failures):,} did not finish."]
     lines += ["A figure is the median of its launches, and in brackets the 95% interval of their mean.", ""]
+    lines += _verdicts(verdicts)
     lines += _matrix(overview)
     lines += _failures(overview)
     lines += _metrics_table("Latency, energy and the limit", results, KEY_METRICS)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from llmdyno.results.doubts import Remarks
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 # A colon matters only where it may begin an emoji's name or join a link.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@#!]|:(?=\S)")
@@ -22,6 +24,14 @@ def titled_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[obj
     body = [line(row) for row in rows]
     head = [f"{'#' * level} {escape(title)}", "", line(headers), "|" + "---|" * len(headers)]
     return [*head, *body, ""] if body else []
+
+
+def remark_tables(remarks: Remarks, level: int = 3) -> list[str]:
+    lines = []
+    for title, notices in (("Warnings", remarks.warnings), ("Notes", remarks.notes)):
+        rows = [(each["code"], each["message"]) for each in notices]
+        lines += titled_table(title, ["Code", "Message"], rows, level)
+    return lines
 
 
 def code_block(text: str) -> list[str]:

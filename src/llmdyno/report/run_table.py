@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from llmdyno.metrics import METRICS, Metric, direction, format_figure, metric_named, number
-from llmdyno.report.columns import distinct_warnings, interval_of, left_out_text, marks, metric_columns, point_mark
+from llmdyno.report.columns import interval_of, left_out_text, marks, metric_columns, point_mark, remarks_of
 from llmdyno.report.console import console, say, table
 from llmdyno.results.result import Result
 from llmdyno.results.store import Run
@@ -62,12 +62,12 @@ def show_runs(runs: Sequence[Run], analyses: bool = True) -> None:
         return
     results, names = [run.result for run in runs], _names(runs)
     metrics = metric_columns(results)
-    headings = [metric.heading for metric in metrics]
+    headings, shown = [metric.heading for metric in metrics], [metric.name for metric in metrics]
     headers = ["GPU", "Model", "Status", *headings]
     rows = []
     for (gpu, model), result in zip(names, results, strict=True):
         figures = [figure_cell(result, metric) for metric in metrics]
-        rows.append([gpu, model, result.status, *figures, " ".join(marks(result)) or None])
+        rows.append([gpu, model, result.status, *figures, " ".join(marks(result, shown)) or None])
     if any(row[-1] for row in rows):
         headers.append("Warnings")
     say()
@@ -101,8 +101,12 @@ def show_problems(runs: Sequence[Run]) -> None:
     for run, (gpu, model) in named:
         if left_out := left_out_text(run.result):
             say(f"{model} on {gpu}: {left_out}.", style="yellow")
-    for code, message in distinct_warnings(run.result for run in runs):
-        say(f"{code}: {message}", style="yellow")
+    results = [run.result for run in runs]
+    remarks = remarks_of(results, [metric.name for metric in metric_columns(results)])
+    for warning in remarks.warnings:
+        say(f"{warning['code']}: {warning['message']}", style="yellow")
+    for note in remarks.notes:
+        say(f"note [{note['code']}]: {note['message']}", style="dim")
     for run, (gpu, model) in named:
         if failure := run.result.failure:
             say(f"\n{model} on {gpu}: {failure['cause']}", style="bold red")

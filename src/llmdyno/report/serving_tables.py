@@ -144,7 +144,7 @@ def _load_row(result: Result, traded: Tradeoff | None) -> dict[str, str]:
     row["Pareto"] = ""
     if traded and traded.on_front:
         row["Pareto"] = "knee" if traded.knee else "front"
-    return row | {"Notes": _notes(result)}
+    return row | {"Notes": _notes(result, _LOAD_METRICS)}
 
 
 def _show_other_work(results: list[Result]) -> None:
@@ -153,13 +153,18 @@ def _show_other_work(results: list[Result]) -> None:
     for result in results:
         figures = {metric.heading: figure_cell(result, metric) for metric in metrics}
         rows.append(
-            {"Set-up": result.point.server or "", "Work": work_text(result.point), **figures, "Notes": _notes(result)}
+            {
+                "Set-up": result.point.server or "",
+                "Work": work_text(result.point),
+                **figures,
+                "Notes": _notes(result, [metric.name for metric in metrics]),
+            }
         )
     _show_rows(rows)
 
 
-def _notes(result: Result) -> str:
-    notes = marks(result)
+def _notes(result: Result, shown: Sequence[str]) -> str:
+    notes = marks(result, shown)
     if not result.is_ok:
         notes.insert(0, f"{result.status}: {failure_of(result)['cause']}" if result.failure else result.status)
     return ", ".join(notes)

@@ -6,7 +6,7 @@ from typing import Any
 
 from llmdyno.errors import Notice
 from llmdyno.files import write_atomically
-from llmdyno.report.frame import render_csv
+from llmdyno.report.csv_text import csv_lines
 from llmdyno.traces.result import TABLES, Analysis
 
 
@@ -14,7 +14,8 @@ def csv_text(rows: list[dict[str, Any]], warnings: list[Notice]) -> str:
     """Warnings follow their figures, as a column of codes."""
     codes = " ".join(dict.fromkeys(warning["code"] for warning in warnings))
     flat = [{key: json.dumps(v) if isinstance(v, list | dict) else v for key, v in row.items()} for row in rows]
-    return render_csv([row | {"warnings": codes} for row in flat])
+    marked = [row | {"warnings": codes} for row in flat]
+    return csv_lines([*marked[:1], *(row.values() for row in marked)])
 
 
 def write_tables(analysis: Analysis, folder: Path) -> list[Path]:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from llmdyno.files import write_json
+from llmdyno.results.verdicts import CONCLUSION, MERGED_BATCHES, StoredConclusion
 from llmdyno.files import open_untrusted, regular_files, safe_name, short_hash
 from llmdyno.results.result import Result
 from llmdyno.results.store import RESULT, Run, link_newest, write_result
@@ -132,10 +134,27 @@ def carry_out(step: Step) -> None:
         link_newest(target)
 
 
+def carry_conclusion(conclusion: StoredConclusion, steps: list[Step], logs: Path) -> None:
+    """Store an arriving batch's verdicts, with its runs and GPUs under the names that they have here."""
+    own = [step for step in steps if step.source.result.batch == conclusion.batch]
+    is_further_along = any(step.action in (ADDED, UPDATED) for step in own)
+    folder = logs / MERGED_BATCHES / safe_name(conclusion.batch)
+    if (folder / CONCLUSION).exists() and not is_further_along:
+        return
+    ids = {step.source.result.id: step.target.result.id for step in own}
+    gpus = {step.source.result.gpu: step.target.result.gpu for step in own}
+    for verdict in conclusion.verdicts:
+        verdict.gpu = gpus.get(verdict.gpu, verdict.gpu)
+        for side in filter(None, (verdict.a, verdict.b)):
+            side.gpu = gpus.get(side.gpu, side.gpu)
+            side.runs = [ids.get(run_id, run_id) for run_id in side.runs]
+    write_json(folder / CONCLUSION, conclusion.to_json())
+
+
 def _copy_files(source: Path, target: Path, overwrite: bool) -> None:
     for file in regular_files(source):
         copy = target / file.relative_to(source)
-        if file == source / RESULT or (os.path.lexists(copy) and not overwrite):
+        if file in (source / RESULT, source / CONCLUSION) or (os.path.lexists(copy) and not overwrite):
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
         draft = copy.with_name(f".{os.urandom(8).hex()}.tmp")

@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,6 +44,9 @@ class Run:
         return self.result.to_json() | {"dir": str(self.dir)}
 
 
+Reader = Callable[[Path], Run]  # given a run's folder. It raises UnreadableRun.
+
+
 def new_batch_id() -> str:
     """Sorts by time (UTC, to the millisecond), and is unique across machines. A run's id begins with its batch's."""
     now = time.time()
@@ -69,12 +73,15 @@ class UnreadableRun(InputError):
         return notice("damaged-run", self.message)
 
 
+def read_result_file(file: str | Path) -> bytes:
+    with open_untrusted(file) as opened:
+        return opened.read(min(os.fstat(opened.fileno()).st_size, MAX_RESULT_BYTES))
+
+
 def read_run(folder: Path) -> Run:
     file = folder / RESULT
     try:
-        with open_untrusted(file) as opened:
-            size = os.fstat(opened.fileno()).st_size
-            data = _decode(opened.read(min(size, MAX_RESULT_BYTES)))
+        data = _decode(read_result_file(file))
     except (OSError, ValueError, RecursionError) as error:
         reason = error.strerror if isinstance(error, OSError) else f"it is not whole JSON ({error})"
         message = f"Cannot read {file}: {reason}."
@@ -136,43 +143,56 @@ def run_folders(path: Path, unreadable: list[UnreadableRun] | None = None) -> It
 
     Those that cannot be listed are added to `unreadable`.
     """
-
-    def note(error: OSError) -> None:
+    if _holds_result(path):
+        yield path
+        return
+    try:
+        with os.scandir(path) as entries:
+            names = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+    except OSError as error:
         if unreadable is not None and not isinstance(error, FileNotFoundError | NotADirectoryError):
-            message = f"Cannot read {error.filename}: {error.strerror}. Any runs in it are left out."
-            unreadable.append(UnreadableRun(Path(error.filename), message, "Ask its owner for the right to read it."))
-
-    for parent, folders, names in os.walk(path, onerror=note):
-        if RESULT in names:
-            folders.clear()
-            yield Path(parent)
-        else:
-            folders[:] = sorted(name for name in folders if name != ".batches")
+            message = f"Cannot read {path}: {error.strerror}. Any runs in it are left out."
+            unreadable.append(UnreadableRun(path, message, "Ask its owner for the right to read it."))
+        return
+    for name in names:
+        if name != ".batches":
+            yield from run_folders(path / name, unreadable)
 
 
-def scan_runs(path: Path) -> tuple[list[Run], list[UnreadableRun]]:
+def _holds_result(folder: Path) -> bool:
+    try:
+        return not stat.S_ISDIR(os.lstat(f"{folder}/{RESULT}").st_mode)
+    except PermissionError:  # the folder may be listed, but not entered
+        with suppress(OSError):
+            return RESULT in os.listdir(folder)
+    except OSError:
+        pass
+    return False
+
+
+def scan_runs(path: Path, read: Reader = read_run) -> tuple[list[Run], list[UnreadableRun]]:
     """The runs below `path`, oldest first, and an error for each that cannot be read."""
     runs: list[Run] = []
     unreadable: list[UnreadableRun] = []
     for folder in run_folders(path.parent if path.name == RESULT else path, unreadable):
         try:
-            runs.append(read_run(folder))
+            runs.append(read(folder))
         except UnreadableRun as error:
             unreadable.append(error)
     runs.sort(key=lambda run: (run.result.id or run.dir.name, run.dir))
     return runs, unreadable
 
 
-def scan_named(logs: Path, name: str) -> tuple[list[Run], list[UnreadableRun]]:
+def scan_named(logs: Path, name: str, read: Reader = read_run) -> tuple[list[Run], list[UnreadableRun]]:
     """The runs that a path, a run's id, a batch's id or a label names, and the unreadable ones that it may name too."""
     for path in (Path(name).expanduser(), logs / name):
         if name and os.path.exists(path):
-            runs, unreadable = scan_runs(path.resolve())
+            runs, unreadable = scan_runs(path.resolve(), read)
             if runs:
                 return runs, unreadable
             if unreadable:
                 raise unreadable[0]
-    runs, unreadable = scan_runs(logs)
+    runs, unreadable = scan_runs(logs, read)
     unreadable = [error for error in unreadable if error.may_be_named(name)]
     for key in _NAMES:
         found = [run for run in runs if getattr(run.result, key) == name]
@@ -180,7 +200,7 @@ def scan_named(logs: Path, name: str) -> tuple[list[Run], list[UnreadableRun]]:
             return found, [] if key == "id" else unreadable
     if name == LATEST and runs:
         newest = runs[-1].result
-        return scan_named(logs, newest.batch or str(runs[-1].dir))
+        return scan_named(logs, newest.batch or str(runs[-1].dir), read)
     for error in unreadable:
         if error.names or error.path.name.startswith(name):
             raise error

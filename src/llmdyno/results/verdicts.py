@@ -11,6 +11,7 @@ from llmdyno.files import open_untrusted, write_json
 from llmdyno.stored import Json, Stored
 
 CONCLUSION = "conclusion.json"
+MERGED_BATCHES = ".batches/.merged"  # below the logs: of other machines' batches, which cannot be resumed here
 FORMAT = 1
 MAX_BYTES = 256 * 2**20
 KERNELS_KEPT = 6

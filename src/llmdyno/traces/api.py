@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from llmdyno.hardware.cards import card_by_name
 from llmdyno.errors import InputError
 from llmdyno.results.result import Result
 from llmdyno.results.store import run_folders
@@ -46,10 +47,13 @@ def analyze(
     """Analyse a trace, a library log, a folder of them, a run's folder, or a list of these.
 
     `roofs` is `{"bandwidth": bytes/s, "flops": {dtype: FLOP/s}}`, as measured. Without it, the limits are the run's
-    own, or the nominal ones of the card that `gpu` or the trace names. The other options are those of the command.
+    own, or the nominal ones of the card that `gpu` or the trace names. Among runs on several GPUs,
+    `gpu` also chooses. The other options are those of the command.
     """
     given = [path] if isinstance(path, str | os.PathLike) else path
-    found = locate([Path(os.path.expanduser(item)) for item in given], kind, logs_only)
+    found = locate([Path(os.path.expanduser(item)) for item in given], kind, logs_only, gpu)
+    if gpu and found.result and _is_own_name(gpu, found.result):
+        gpu = None
     if gpu:
         named_card(gpu)  # before the slow part
     if shapes_from:
@@ -80,6 +84,12 @@ def _sum_up(paths: list[Path], shapes: ShapeBook | None, rank: int | None, requi
         raise InputError(f"--rank: no trace is of rank {rank}.", f"Choose from: {known}." if known else "Leave it out.")
     tally.warnings += [warning("unreadable-trace", error.message) for error in errors]
     return tally
+
+
+def _is_own_name(gpu: str, result: Result) -> bool:
+    """A name from gpus.yaml chooses runs, and tells no limits."""
+    names = {result.gpu.casefold(), (result.card.folder or "").casefold()}
+    return gpu.casefold() in names and card_by_name(gpu) is None
 
 
 def _stored_roofs(result: Result) -> Mapping[str, Any] | None:

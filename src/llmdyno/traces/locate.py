@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from llmdyno.results.narrowing import narrow
 from llmdyno.errors import InputError, Notice, suggest
 from llmdyno.files import regular_files
 from llmdyno.results.result import Result
-from llmdyno.results.store import RESULT, read_run, run_folders
+from llmdyno.results.store import RESULT, Run, UnreadableRun, read_run, run_folders
 from llmdyno.traces.caveats import warning
 from llmdyno.traces.library_logs.parsing import holds_calls, looks_like_log
 from llmdyno.traces.reading import FORMATS_HINT, head_of, is_json, looks_like_trace
@@ -100,17 +101,38 @@ def _in_run(run: Path, kind: str | None) -> Located:
     return found
 
 
+def on_gpu(folders: list[Path], gpu: str | None) -> list[Path]:
+    """Of runs on several GPUs, those on this one. Where all are on one, `gpu` may also name another card's limits."""
+    if not gpu or len(folders) < 2:
+        return folders
+    runs = [Run(folder, result) for folder in folders if (result := read_result(folder))]
+    if len({run.result.gpu for run in runs}) < 2:
+        return folders
+    return [run.dir for run in narrow(runs, [gpu])]
+
+
 def _is_run(folder: Path) -> bool:
     """One that was interrupted may have its traces and no result."""
     return (folder / RESULT).exists() or any((folder / "traces" / kind).is_dir() for kind in KINDS)
 
 
-def _in_folder(folder: Path, kind: str | None, logs_only: bool) -> Located:
+def _in_folder(folder: Path, kind: str | None, logs_only: bool, gpu: str | None) -> Located:
     if _is_run(folder) and (traces_of_run(folder) or not traces_in(folder)):
         return _in_run(folder, kind)
     if folder.name == "traces" and _is_run(folder.parent):
         return _in_run(folder.parent, kind)
-    runs = sorted(set(run_folders(folder)) - {folder}, key=lambda run: run.name)  # run ids sort by time
+    unreadable: list[UnreadableRun] = []
+    every_run = sorted(set(run_folders(folder, unreadable)) - {folder}, key=lambda run: run.name)  # ids sort by time
+    runs = on_gpu(every_run, gpu)
+    found = _among_runs(folder, runs, kind, logs_only)
+    if found is None and len(runs) < len(every_run):
+        return _in_run(runs[-1], kind)  # it says what is missing, and another card's trace must not stand in
+    found = found or _loose_files(folder)
+    found.warnings += [error.to_notice() for error in unreadable]
+    return found
+
+
+def _among_runs(folder: Path, runs: list[Path], kind: str | None, logs_only: bool) -> Located | None:
     if runs and logs_only:
         newest = {run.parent: own for run in runs if (own := _logs_of_run(run))}
         return Located(logs=[log for own in newest.values() for log in own])
@@ -120,6 +142,10 @@ def _in_folder(folder: Path, kind: str | None, logs_only: bool) -> Located:
             message = f"{folder} holds {len(runs)} runs. This is the newest with a trace: {run}."
             found.warnings.append(warning("several-runs", message))
         return found
+    return None
+
+
+def _loose_files(folder: Path) -> Located:
     texts = (path for path in regular_files(folder) if {".log", ".txt", ".yaml", ".err"} & set(path.suffixes))
     logs = [path for path in texts if looks_like_log(_head(path))]
     # The sorted log repeats the one beside it.
@@ -127,13 +153,13 @@ def _in_folder(folder: Path, kind: str | None, logs_only: bool) -> Located:
     return Located(traces_in(folder), logs=[(str(path.relative_to(folder)), path) for path in logs])
 
 
-def locate(paths: list[Path], kind: str | None = None, logs_only: bool = False) -> Located:
+def locate(paths: list[Path], kind: str | None = None, logs_only: bool = False, gpu: str | None = None) -> Located:
     if kind and kind not in KINDS:
         raise InputError(f"--kind: there is no '{kind}' trace.", suggest(kind, KINDS))
     found = Located()
     for path in dict.fromkeys(paths):
         if path.is_dir():
-            part = _in_folder(path.resolve(), kind, logs_only)
+            part = _in_folder(path.resolve(), kind, logs_only, gpu)
             if not (part.traces or part.logs):
                 raise InputError(
                     f"{path}: this folder holds no {'library log' if logs_only else 'trace'}.", FORMATS_HINT

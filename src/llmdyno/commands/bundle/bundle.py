@@ -10,12 +10,16 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+from llmdyno.analysis.concluded import verdicts_of
+from llmdyno.report.verdicts import VerdictIndex
+from llmdyno.results.verdicts import CONCLUSION, StoredConclusion, Verdict
+from llmdyno.worker.redaction import MASK
 from llmdyno.commands.bundle.readme import render_readme
 from llmdyno.commands.bundle.rerun import Rerun, plan_rerun
 from llmdyno.commands.bundle.scrub import Scrubber
 from llmdyno.config.prompts import PICTURE_ENDINGS
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import InputError, notice
+from llmdyno.errors import InputError, Notice, notice
 from llmdyno.files import open_untrusted, regular_files, safe_name
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.results.store import RESULT, Run, find_runs, parse_result
@@ -84,6 +88,7 @@ class _Packer:
         scrub = self.scrubber
         result = scrub.result(run.result.to_json())
         self._write(f"run/{RESULT}", json.dumps(result, indent=1).encode())
+        verdicts = self._verdicts(run)
         own = sorted(regular_files(run.dir), key=lambda path: (path.name != "cmd.log", len(path.parts)))
         for path in own:
             name = f"run/{path.relative_to(run.dir)}"
@@ -92,7 +97,7 @@ class _Packer:
             elif name.startswith("run/traces/"):
                 if traces:
                     self._trace(name, path)
-            elif name != f"run/{RESULT}" and path.suffix in _TEXT:
+            elif name not in (f"run/{RESULT}", f"run/{CONCLUSION}") and path.suffix in _TEXT:
                 self._copy(name, path, scrub.everything, may_cut=True)
         for name, source in rerun.files.items():
             if isinstance(source, str):
@@ -105,8 +110,23 @@ class _Packer:
             script = f'#!/bin/sh\ncd "$(dirname "$0")" && exec llmdyno --workspace . {words} "$@"\n'
             self._write("rerun.sh", script.encode()).chmod(0o755)
         notes = scrub.result([*rerun.notes, *self.left_out])
-        self._write("README.md", render_readme(parse_result(result, run.dir), notes, bool(rerun.command)).encode())
+        self._write("README.md", render_readme(parse_result(result, run.dir), verdicts, notes, bool(rerun.command)).encode())
         return self.left_out
+
+    def _verdicts(self, run: Run) -> list[Verdict]:
+        """Pack those that it had a part in, and give them as they are packed."""
+        problems: list[Notice] = []
+        own = VerdictIndex(verdicts_of([run], problems)).of(run.result)
+        self.left_out += [problem["message"] for problem in problems]
+        if not own:
+            return []
+        for verdict in own:
+            for difference in verdict.differences:
+                if difference["what"] == "host":
+                    difference["a"] = difference["b"] = MASK
+        conclusion = self.scrubber.result(StoredConclusion(batch=run.result.batch or "", verdicts=own).to_json())
+        self._write(f"run/{CONCLUSION}", json.dumps(conclusion, indent=1).encode())
+        return StoredConclusion.from_json(conclusion).verdicts
 
     def _path(self, name: str) -> Path:
         path = self.folder / self.scrubber.secrets(name.encode(errors="replace")).decode()

@@ -1,5 +1,7 @@
 """A bundle's first page, which also serves as the text of a bug report."""
 
+from llmdyno.report.verdicts import left_out_of
+from llmdyno.results.verdicts import Verdict
 from llmdyno.metrics import format_figure, metric_named
 from llmdyno.report.columns import own_metrics
 from llmdyno.report.markup import code_block, escape, titled_table
@@ -30,9 +32,11 @@ def _facts(result: Result) -> dict[str, object]:
     return facts
 
 
-def render_readme(result: Result, notes: list[str], reruns: bool) -> str:
+def render_readme(result: Result, verdicts: list[Verdict], notes: list[str], reruns: bool) -> str:
     lines = [f"# {escape(result.model)} on {escape(result.gpu)}", ""]
     lines += titled_table("The run", ["Fact", "Value"], [row for row in _facts(result).items() if row[1]], level=2)
+    rows = [(verdict.verdict, left_out_of(verdict), verdict.message) for verdict in verdicts]
+    lines += titled_table("Its verdicts", ["Verdict", "Left out", "Detail"], rows, level=2)
     lines += titled_table("Its variables", ["Name", "Value"], result.setup.env.items(), level=2)
     lines += ["`run/` has its result and logs.", ""]
     if reruns:

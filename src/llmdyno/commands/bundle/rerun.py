@@ -1,5 +1,6 @@
 """A workspace and a command that run a result's job again, on another machine."""
 
+import json
 import re
 import shlex
 from contextlib import suppress
@@ -9,13 +10,17 @@ from typing import Any
 
 import yaml
 
+from llmdyno.commands.bundle.sweep_point import sweep_entry
+from llmdyno.config.sweep_file import FLAGS_KEY
+from llmdyno.text import read_bytes
+from llmdyno.workloads.serving import ServingPoint
 from llmdyno.config.prompts import PICTURE_ENDINGS
 from llmdyno.config.runtimes import BARE_METAL
 from llmdyno.config.workspace import DEFAULTS
 from llmdyno.errors import InputError
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.runtimes.staging import REQUIREMENTS
-from llmdyno.files import regular_files
+from llmdyno.files import regular_files, safe_name
 from llmdyno.plan.job import Job
 from llmdyno.results.result import Provenance, Result
 from llmdyno.results.store import Run
@@ -28,6 +33,8 @@ _OF_THIS_MACHINE = (
     *("--summary", "--junit", "--artifacts"),
 )
 _NAMING_FILES = ("--config", "--prompts", "--changelog")
+_SWEEP_FILE = "point.yaml"
+_MOST_PROMPT_BYTES = 16 * 2**20
 
 
 @dataclass
@@ -63,6 +70,10 @@ def plan_rerun(run: Run, workspace: Path) -> Rerun:
     elif isinstance(point, OfflinePoint):
         model |= _prompts(rerun, job, point)
         rerun.command = ["run", *_window_flags(point, result), *flags, "--recipes=none"]
+    elif isinstance(point, ServingPoint) and not setup.url:
+        _write_sweep(rerun, result, job, point)
+        smoke = ["--smoke"] if result.has_warning("smoke") else []
+        rerun.command = ["sweep", f"--config={_SWEEP_FILE}", *smoke, *flags, "--recipes=none"]
     elif setup.command:
         rerun.command = _same_command(rerun, shlex.split(setup.command)[1:], workspace)
         rerun.command += [flag for flag in flags if flag.startswith(("--gpu", "--runtime"))]
@@ -72,8 +83,20 @@ def plan_rerun(run: Run, workspace: Path) -> Rerun:
     return rerun
 
 
+def _write_sweep(rerun: Rerun, result: Result, job: Job | None, point: ServingPoint) -> None:
+    entry = sweep_entry(result, point)
+    if point.dataset:
+        entry["prompts"] = name = f"files/{safe_name(point.dataset.rpartition('-')[0], '.jsonl')}"
+        try:
+            prompts = json.loads(read_bytes(Path(job.inputs[point.dataset] if job else ""), _MOST_PROMPT_BYTES))
+            rerun.files[name] = "".join(json.dumps(prompt) + "\n" for prompt in prompts)
+        except (InputError, KeyError, OSError, ValueError):
+            rerun.notes.append(f"Its prompts, {point.dataset}, are gone or too large to pack. Put them in {name}.")
+    rerun.files[_SWEEP_FILE] = _yaml(sweeps={point.key or FLAGS_KEY: entry})
+
+
 def _same_command(rerun: Rerun, words: list[str], workspace: Path) -> list[str]:
-    """A sweep or a probe is repeated whole, without what ties it to this machine, and with the files that it reads."""
+    """Other work, such as a probe, is repeated whole, without what ties it to this machine, and with the files that it reads."""
     command = []
     remaining = iter(word for word in words if word not in ("--", "--json", "--detach"))
     for word in remaining:

@@ -11,7 +11,8 @@ from pathlib import Path
 from llmdyno.commands.clean.item import Item, Rule
 from llmdyno.errors import InputError
 from llmdyno.execute.batch import PLAN, Batch, batch_ids
-from llmdyno.files import folder_size
+from llmdyno.files import folder_size, safe_name
+from llmdyno.results.verdicts import MERGED_BATCHES
 from llmdyno.results.baselines import Baselines
 from llmdyno.results.store import NEWEST, RESULT, Run, link_newest, run_folders
 
@@ -92,3 +93,5 @@ def tidy(logs: Path, runs: list[Run]) -> None:
     emptied = {run.result.batch for run in gone} - {run.result.batch for run in runs if run.dir.exists()}
     for batch_id in filter(emptied.__contains__, batch_ids(logs)):
         shutil.rmtree(logs / ".batches" / batch_id, ignore_errors=True)
+    for batch_id in filter(None, emptied):
+        shutil.rmtree(logs / MERGED_BATCHES / safe_name(batch_id), ignore_errors=True)

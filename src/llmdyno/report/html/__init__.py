@@ -3,16 +3,15 @@
 import base64
 import hashlib
 import html
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from llmdyno.errors import Notice
 from llmdyno.files import write_atomically
 from llmdyno.report.html.payload import payload
 from llmdyno.results.store import Run
+from llmdyno.results.verdicts import Verdict
 
 _ASSETS = Path(__file__).parent
 _SCRIPTS = ("elements.js", "plots.js", "runs.js", "summary.js", "trends.js", "detail.js", "page.js")
@@ -26,10 +25,10 @@ def render_html(
     runs: Sequence[Run],
     title: str = "llmdyno report",
     warnings: Sequence[Notice] = (),
-    verdicts: Sequence[Mapping[str, Any]] = (),
+    verdicts: Sequence[Verdict] = (),
 ) -> str:
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
-    data = json.dumps(payload(runs, warnings, verdicts), separators=(",", ":"), allow_nan=False)
+    data = payload(runs, warnings, verdicts)
     return Template(_asset("page.html")).substitute(
         title=html.escape(title),
         style=_asset("style.css"),
@@ -39,7 +38,7 @@ def render_html(
     )
 
 
-def write_report(runs: Sequence[Run], path: Path, verdicts: Sequence[Mapping[str, Any]] = ()) -> None:
+def write_report(runs: Sequence[Run], path: Path, verdicts: Sequence[Verdict] = ()) -> None:
     """A batch's report. `verdicts` are those of a comparison or a gate."""
     labels = {run.result.label for run in runs}
     label = labels.pop() if len(labels) == 1 else None

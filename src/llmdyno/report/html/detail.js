@@ -30,7 +30,7 @@ function timeSection() {
   const columns = [
     { title: "Run", kind: "name", value: runName, show: (run) => [runLink(run, run.model), soft([run.gpu, run.engine, run.label, run.side].filter(Boolean).join(" · "))] },
     { title: "Share of the traced time", kind: "wide", value: (run) => run.detail.profile.parts[0].name, show: (run) => timeBar(run.detail.profile) },
-    { title: "Verdict", value: verdict, show: (run) => [verdict(run) && chip(verdict(run), "plain"), warningChips(run.detail.profile)] },
+    { title: "Verdict", value: verdict, show: (run) => [verdict(run) && chip(verdict(run), "plain"), chipsFor(run.detail.profile.warnings)] },
   ];
   const intro = "From a short trace, taken after the timed window; the profiler adds idle time of its own. Choose a run for its kernels and its roofline.";
   return profiled.length > 0 && section("time", "Where the time went", intro, null, card(null, table(columns, profiled, { size: 6 })));
@@ -117,10 +117,14 @@ function repeatCard(run) {
 function runDetail(run) {
   const measured = unique([run.metric, ...run.own, ...data.keyMetrics]).filter((name) => valueOf(run, name) != null);
   const tile = (name) => card(null, soft(metricLabel(name)), h("div.big", {}, shown(run, name)), run.intervals[name] && soft(spread(run, name).split(", ")[0]));
+  const doubts = doubting(run, measured);
   const { profile, telemetry } = run.detail ?? {};
   return [
     h("p", {}, stateChip(run.status), " ", h("b", {}, runName(run)), " ", h("span.soft", {}, when(run.created))),
-    notes(run.warnings),
+    run.leftOut && h("p", {}, `${run.leftOut}.`),
+    run.verdicts.map((verdict) => h("p", {}, stateChip(verdict.verdict), " ", verdict.leftOut && h("b", {}, `${verdict.leftOut} `), verdict.message)),
+    notes(doubts),
+    notes(run.warnings.filter((warning) => !doubts.includes(warning)), "plain"),
     run.failure && card(run.failure.cause, h("pre", {}, run.failure.evidence), h("p", {}, run.failure.advice)),
     h("div.tiles", {}, measured.map(tile)),
     profile && profileCards(profile),

@@ -5,9 +5,11 @@ function subtitle() {
   const models = unique(data.matrix.map((row) => row.model));
   const gpus = unique(runs.map((run) => run.gpu));
   const parts = [count(runs.length, "run"), models.length && count(models.length, "model"), count(gpus.length, "GPU"), unique([days[0], days.at(-1)]).join(" to ")];
-  const warned = runs.filter((run) => run.warnings.length).length;
+  const warned = runs.filter((run) => doubting(run).length).length;
   return h("p.soft", {}, parts.filter(Boolean).join(" · ").replaceAll("-", "\u2011"), " ",
     data.failures.length > 0 && h("a", { href: "#failures" }, chip(`${data.failures.length} did not finish`, "bad")),
+    data.verdicts.length > 0 && h("a", { href: "#verdicts" }, unique(data.verdicts.map((each) => each.verdict)).map((word) => (
+      chip(`${data.verdicts.filter((each) => each.verdict === word).length} ${word}`, toneOf(word))))),
     warned > 0 && chip(`${warned} with warnings`, "warn"));
 }
 

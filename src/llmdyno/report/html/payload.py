@@ -2,26 +2,48 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec import to_builtins
+import msgspec
 
 from llmdyno import __version__
 from llmdyno.analysis.pareto import load_level
-from llmdyno.errors import Notice
-from llmdyno.metrics import KEY_METRICS, metric_named, number
+from llmdyno.analysis.statistics import MIN_LAUNCHES, mean_interval
+from llmdyno.errors import InputError, Notice
+from llmdyno.metrics import KEY_METRICS, metric_named
 from llmdyno.report import details
-from llmdyno.report.columns import engine_of, interval_of, left_out_text, load_text, own_metrics
+from llmdyno.report.columns import engine_of, own_metrics
 from llmdyno.report.overview import Overview
+from llmdyno.report.verdicts import VerdictIndex, change_text, launches_left_out, left_out_of, metric_title, severity
+from llmdyno.results.doubts import SPEEDS, Kinds, doubted_by, kinds_of
 from llmdyno.results.pooling import pooled
-from llmdyno.results.store import Run
-from llmdyno.workloads import work_text
+from llmdyno.results.result import Result, Tally
+from llmdyno.results.store import Run, read_run
+from llmdyno.results.verdicts import KERNELS_KEPT, Verdict
+from llmdyno.stored import Json, Stored
+from llmdyno.workloads import work_text, workload_of
+from llmdyno.workloads.base import Point
 
 # Telemetry, profiles and outputs take about 20 kB a run, and reading a trace takes time.
 DETAILED_RUNS = 100
 OUTPUTS = 4
 _DEEPEST = 12
+
+
+def _encoded(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeError:  # half of a surrogate pair, which only the slower encoder takes
+        return json.dumps(value, default=_for_json).encode()
+
+
+def _for_json(value: Any) -> Any:
+    return json.loads(bytes(value)) if isinstance(value, msgspec.Raw) else _fields(value)
+
+
+def _fields(value: Any) -> Any:
+    return msgspec.structs.asdict(value) if isinstance(value, msgspec.Struct) else vars(value)
 
 
 def _rounded(value: Any, depth: int = 0) -> Any:
@@ -40,89 +62,146 @@ class _Shared:
 
     def __init__(self) -> None:
         self.values: list[Any] = []
-        self._indexes: dict[str, int] = {}
+        self._indexes: dict[tuple[object, bytes], int] = {}
 
-    def __call__(self, value: Any) -> int:
-        index = self._indexes.setdefault(json.dumps(value), len(self.values))
+    def index(self, value: Any, for_page: Callable[[Any], Any] = _rounded) -> int:
+        index = self._indexes.setdefault((for_page, _encoded(value)), len(self.values))
         if index == len(self.values):
-            self.values.append(_rounded(value))
+            self.values.append(for_page(value))
         return index
 
 
-def _row(run: Run, metric: str | None, shared: _Shared) -> dict[str, Any]:
-    result = run.result
-    setup = result.setup.to_json()
-    own_names = own_metrics(result)
-    intervals = {}
-    for name in result.metrics.keys() & {metric, *KEY_METRICS, *own_names}:
-        if interval := interval_of(result, name):
-            intervals[name] = interval
-    own = {
-        "id": result.id or run.dir.name,
-        **{key: getattr(result, key) or "" for key in ("batch", "label", "created", "gpu", "model", "status")},
-        "engine": engine_of(result) or "",
-        "side": result.side,
-        "work": work_text(result.point),
-        "load": load_text(result),
-        "level": load_level(result),
-        "metric": metric,
-        "own": own_names,
-        "values": [number(value) for value in result.metrics.values()],
-        "figures": result.figures(metric) if metric else [],
-        "leftOut": left_out_text(result),
-        "intervals": intervals,
-        "startup": (result.launches and result.launches[0].startup) or {},
+def _stored(part: Stored) -> Any:
+    return _rounded(part.to_json())
+
+
+def _work(point: Point) -> Json:
+    return {
+        "point": _stored(point.recorded()),
+        "work": work_text(point),
+        "load": workload_of(point).describe_load(point),
     }
+
+
+def _words(kinds: Kinds) -> list[str]:
+    return sorted(kind.value for kind in kinds)
+
+
+def _warnings(warnings: Sequence[Notice]) -> list[Json]:
+    return [{"code": each["code"], "message": each["message"], "doubts": _words(doubted_by(each))} for each in warnings]
+
+
+def _intervals(result: Result, headline: str | None, own: list[str]) -> Json:
+    if len(result.launches) < MIN_LAUNCHES:
+        return {}
+    intervals = {}
+    for name in dict.fromkeys((headline, *KEY_METRICS, *own)):
+        if name and result.metrics.get(name) is not None:
+            intervals[name] = mean_interval(result.tally(name, headline).figures)
+    return {name: interval for name, interval in intervals.items() if interval}
+
+
+def _row(run: Run, headline: str | None, shared: _Shared) -> Json:
+    result, own = run.result, own_metrics(run.result)
+    tally = result.tally(headline, headline) if headline else Tally()
     common = {
-        "names": list(result.metrics),
-        "command": setup.pop("command"),
-        "setup": setup,
-        "point": result.point.recorded().to_json(),
+        "batch": result.batch or "",
+        "label": result.label or "",
+        "command": result.setup.command,
+    }
+    kind = {
+        "gpu": result.gpu,
+        "model": result.model,
         "folder": "/".join(run.dir.parts[-3:-1]),
-        "warnings": result.warnings,
+        "engine": engine_of(result) or "",
+        "status": result.status,
+        "side": result.side,
+        "metric": headline,
+        "own": own,
+        "level": load_level(result),
+        "leftOut": launches_left_out(tally.left_out, len(tally.figures)),
+        "names": list(result.metrics),
         "unmeasured": result.unmeasured,
         "failure": result.failure,
-        "hardware": result.hardware.to_json(),
         "roofs": result.roofs,
     }
-    return _rounded(own) | {"shared": [shared(value) for value in common.values()]}
-
-
-def _detail(run: Run) -> dict[str, Any]:
-    outputs = [output for output in run.result.outputs if "text" in output][:OUTPUTS]
     return {
-        "telemetry": details.telemetry(run),
-        "profile": details.profile(run),
-        "outputs": [{key: str(output.get(key) or "")[:500] for key in ("prompt", "text")} for output in outputs],
+        "id": result.id or run.dir.name,
+        "created": result.created or "",
+        "values": list(result.metrics.values()),
+        "figures": tally.figures,
+        "intervals": _intervals(result, headline, own),
+        "startup": (result.launches and result.launches[0].startup) or {},
+        # The page gives the run every key of each of these.
+        "groups": [shared.index(common), shared.index(kind), shared.index(result.point, _work)],
+        "setup": shared.index(msgspec.structs.replace(result.setup, command=None), _stored),
+        "hardware": shared.index(result.hardware, _stored),
+        "warnings": shared.index(result.warnings, _warnings),
     }
 
 
-def _metric(name: str) -> dict[str, Any]:
+def _outputs(run: Run) -> list[Json]:
+    """A run that was only skimmed lacks them."""
+    try:
+        outputs = run.result.outputs or read_run(run.dir).result.outputs
+    except InputError:
+        return []
+    written = [output for output in outputs if "text" in output][:OUTPUTS]
+    return [{key: str(output.get(key) or "")[:500] for key in ("prompt", "text")} for output in written]
+
+
+def _detail(run: Run) -> Any:
+    return _rounded({"telemetry": details.telemetry(run), "profile": details.profile(run), "outputs": _outputs(run)})
+
+
+def _metric(name: str) -> Json:
     metric = metric_named(name)
-    return {"label": metric.label, "title": metric.title, "unit": metric.unit}
+    return {"label": metric.label, "title": metric.title, "unit": metric.unit, "kinds": _words(kinds_of(name))}
 
 
-def payload(runs: Sequence[Run], warnings: Sequence[Notice], verdicts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _verdict(verdict: Verdict) -> Json:
+    shown = ("batch", "baseline", "gpu", "model", "work", "verdict", "ratio", "message", "differences", "warnings")
+    return {
+        **{key: getattr(verdict, key) for key in shown},
+        "severity": severity(verdict),
+        "metric": metric_title(verdict),
+        "change": change_text(verdict),
+        "leftOut": left_out_of(verdict),
+        "kernels": _rounded(verdict.kernels[:KERNELS_KEPT]),
+    }
+
+
+def payload(runs: Sequence[Run], warnings: Sequence[Notice], verdicts: Sequence[Verdict]) -> str:
+    """As JSON."""
     runs = pooled(runs)
     overview, shared = Overview([run.result for run in runs]), _Shared()
-    rows = [_row(run, metric, shared) for run, metric in zip(runs, overview.metrics, strict=True)]
     wanted = dict.fromkeys([*sorted(overview.current, reverse=True), *reversed(range(len(runs)))])
-    for index in list(wanted)[:DETAILED_RUNS]:
-        rows[index]["detail"] = _rounded(_detail(runs[index]))
-    names = {name for run in runs for name in run.result.metrics}
-    return {
+    detailed = set(list(wanted)[:DETAILED_RUNS])
+    judged, places = VerdictIndex(verdicts), {id(verdict): place for place, verdict in enumerate(verdicts)}
+    rows = []
+    metrics: Json = {}
+    for index, run in enumerate(runs):
+        row = _row(run, overview.metrics[index], shared)
+        if own := judged.of(run.result):
+            row["verdicts"] = [places[id(verdict)] for verdict in own]
+        if index in detailed:
+            row["detail"] = _detail(run)
+        rows.append(msgspec.Raw(_encoded(row)))  # in this form they take a fraction of the memory
+        metrics.update(run.result.metrics)
+    data = {
         "version": __version__,
         "runs": rows,
         "shared": shared.values,
-        "metrics": {name: _metric(name) for name in sorted(names)},
-        "keyMetrics": [name for name in KEY_METRICS if name in names],
-        "ownMetrics": list(dict.fromkeys(name for row in rows for name in row["own"])),
+        "metrics": {name: _metric(name) for name in sorted(metrics)},
+        "keyMetrics": [name for name in KEY_METRICS if name in metrics],
+        "speedKinds": _words(SPEEDS),
         "gpus": overview.gpus,
-        "matrix": to_builtins(overview.matrix),
+        "matrix": overview.matrix,
         "failures": overview.failures,
-        "histories": _rounded(to_builtins(overview.histories)),
-        "sweeps": _rounded(to_builtins(overview.sweeps)),
+        "histories": overview.histories,
+        "sweeps": overview.sweeps,
         "limits": overview.limits,
         "warnings": list(warnings),
-        "verdicts": _rounded(list(verdicts)),
+        "verdicts": [_verdict(verdict) for verdict in verdicts],
     }
+    return _encoded(data).decode()

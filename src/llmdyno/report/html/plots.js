@@ -48,9 +48,10 @@ function marks(series, x, y) {
   const whisker = ({ x: at, interval }) => interval && svg("line", {
     x1: x(at), x2: x(at), y1: y(interval[0]), y2: y(interval[1]), style: `stroke:${paint};opacity:.5;stroke-width:1.5`,
   });
+  const label = (point) => point.label && svg("text", { x: x(point.x) + radius(point) + 2, y: y(point.y) - 5 }, point.label);
   return [
     svg("polyline", { points: line, style: `fill:none;stroke:${paint};stroke-width:1.7;stroke-linejoin:round` }),
-    series.points.map((point) => [whisker(point), point.href ? svg("a", { href: point.href }, dot(point)) : dot(point)]),
+    series.points.map((point) => [whisker(point), label(point), point.href ? svg("a", { href: point.href }, dot(point)) : dot(point)]),
   ];
 }
 

@@ -1,12 +1,13 @@
 // The embedded data, and the ways in which a run is shown wherever it appears.
 
 const data = JSON.parse(document.getElementById("data").textContent);
-const SHARED_KEYS = ["names", "command", "setup", "point", "folder", "warnings", "unmeasured", "failure", "hardware", "roofs"];
 const runs = data.runs.map((run, index) => {
-  SHARED_KEYS.forEach((key, at) => (run[key] = data.shared[run.shared[at]]));
-  return Object.assign(run, { index, href: `#run-${index}`, time: Date.parse(run.created) });
+  for (const key of ["setup", "hardware", "warnings"]) run[key] = data.shared[run[key]];
+  const verdicts = (run.verdicts ?? []).map((place) => data.verdicts[place]);
+  return Object.assign(run, ...run.groups.map((at) => data.shared[at]), { index, verdicts, href: `#run-${index}`, time: Date.parse(run.created) });
 });
-const TONES = { ok: "good", faster: "good", same: "good", inconclusive: "warn", interrupted: "warn" };
+const ownMetrics = unique(runs.flatMap((run) => run.own));
+const TONES = { ok: "good", faster: "good", same: "good", inconclusive: "warn", missing: "warn", interrupted: "warn" };
 
 const metricLabel = (name) => data.metrics[name].title;
 const metricUnit = (name) => data.metrics[name]?.unit ?? "";
@@ -17,16 +18,29 @@ const headlines = unique(runs.map((run) => run.metric).filter(Boolean));
 const headlineTitle = headlines.length === 1 ? metricLabel(headlines[0]) : "Headline";
 const named = (run, name) => `${metricLabel(name)} ${shown(run, name)}`;
 const ownFigures = (run, but) => run.own.filter((name) => name !== but).map((name) => soft(named(run, name)));
-const stateChip = (state) => chip(state, Object.hasOwn(TONES, state) ? TONES[state] : "bad");
+const stateChip = (state) => chip(state, toneOf(state));
 const runLink = (run, text) => h("a", { href: run.href }, text);
 const runName = (run) => [run.model, run.gpu, run.work, run.engine, run.label, run.side].filter(Boolean).join(" · ");
 const gpuColor = (run) => color(Math.max(0, data.gpus.indexOf(run.gpu)));
 const caseCell = (row) => [h("b", {}, row.model), soft(row.work)];
 
-function warningChips(run) {
-  const messages = (code) => run.warnings.filter((warning) => warning.code === code).map((warning) => warning.message);
-  return unique(run.warnings.map((warning) => warning.code)).map((code) => chip(code, "warn", messages(code).join("\n")));
+// The warnings that doubt one of these figures of a run. Its others are notes, which do not mark it.
+function doubting(run, names = [run.metric, ...run.own]) {
+  const shownKinds = names.filter((name) => name && valueOf(run, name) != null).flatMap((name) => data.metrics[name].kinds);
+  const kinds = shownKinds.length ? shownKinds : data.speedKinds;
+  return run.warnings.filter((warning) => warning.doubts.some((kind) => kinds.includes(kind)));
 }
+
+function chipsFor(warnings) {
+  const messages = (code) => warnings.filter((warning) => warning.code === code).map((warning) => warning.message);
+  return unique(warnings.map((warning) => warning.code)).map((code) => chip(code, "warn", messages(code).join("\n")));
+}
+
+const warningChips = (run, names) => chipsFor(doubting(run, names));
+const verdictTip = (verdict) => [verdict.message, verdict.leftOut].filter(Boolean).join("\n");
+const toneOf = (state) => (Object.hasOwn(TONES, state) ? TONES[state] : "bad");
+// A verdict is about side B, or about a run that a gate judged.
+const verdictChip = ({ side, verdicts: [worst] }) => worst && side !== "A" && chip(worst.verdict, toneOf(worst.verdict), verdictTip(worst));
 
 function spread(run, name = run.metric) {
   const interval = run.intervals[name];
@@ -38,17 +52,17 @@ function spread(run, name = run.metric) {
 
 function runPoint(run, x, name = run.metric) {
   const lines = [runName(run), run.setup.image, when(run.created), `${shown(run, name)} (${spread(run, name)})`];
-  const tip = [...lines, ...run.warnings.map((warning) => `⚠ ${warning.code}`)].filter(Boolean).join("\n");
+  const tip = [...lines, ...doubting(run, [name]).map((warning) => `⚠ ${warning.code}`)].filter(Boolean).join("\n");
   return { x, y: valueOf(run, name), interval: run.intervals[name], href: run.href, tip };
 }
 
 function metricChoice(onchange) {
-  const measured = [...data.keyMetrics, ...data.ownMetrics].filter((name) => runs.some((run) => valueOf(run, name) != null));
+  const measured = [...data.keyMetrics, ...ownMetrics].filter((name) => runs.some((run) => valueOf(run, name) != null));
   const options = [[undefined, headlineTitle], ...measured.map((name) => [name, metricLabel(name)])];
   return options.length > 1 && choice("Metric", options, onchange);
 }
 
-const notes = (warnings) => warnings.map(({ code, message }) => h("p", {}, chip(code, "warn"), " ", message));
+const notes = (warnings, tone = "warn") => warnings.map(({ code, message }) => h("p", {}, chip(code, tone), " ", message));
 
 function section(id, title, intro, control, ...children) {
   return h("section", { id, "data-name": title },

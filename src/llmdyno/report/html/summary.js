@@ -1,9 +1,14 @@
 // The sections that sum runs up: verdicts, the matrix, failures, card limits and the list of all runs.
 
-function verdictSection() {
-  const cards = data.verdicts.map((verdict) => card(null,
-    h("h3", {}, stateChip(verdict.verdict), " ", [verdict.model, verdict.gpu, verdict.work].filter(Boolean).join(" · ")),
+const VERDICT_CARDS = 6;
+const verdictName = (verdict) => [verdict.model, verdict.gpu, verdict.work].filter(Boolean).join(" · ");
+
+function verdictCard(verdict) {
+  return card(null,
+    h("h3", {}, stateChip(verdict.verdict), " ", verdictName(verdict), verdict.baseline && ` against ${verdict.baseline}`),
+    verdict.leftOut && h("p", {}, h("b", {}, verdict.leftOut)),
     h("p", {}, verdict.message),
+    notes(verdict.warnings),
     verdict.differences?.length > 0 && table([
       { title: "What differs", value: (row) => row.what },
       { title: "A", kind: "name", value: (row) => row.a },
@@ -13,8 +18,20 @@ function verdictSection() {
       { title: "Kernel that moved", kind: "name", value: (row) => row.short_name },
       ...[["A", "a_us"], ["B", "b_us"], ["Change", "delta_us"]].map(([title, key]) => (
         { title, kind: "number", value: (row) => row[key], show: (row) => (row[key] ? (row[key] < 0 ? "−" : key === "delta_us" ? "+" : "") + micros(Math.abs(row[key])) : null) })),
-    ], verdict.kernels.slice(0, 6))));
-  return cards.length > 0 && section("verdicts", "Verdicts", null, null, cards);
+    ], verdict.kernels));
+}
+
+function verdictSection() {
+  const sorted = data.verdicts.toSorted((a, b) => order(b.batch ?? "", a.batch ?? "") || b.severity - a.severity);
+  const columns = [
+    { title: "Run", kind: "name", value: verdictName, show: (row) => [row.model, soft([row.gpu, row.work].filter(Boolean).join(" · "))] },
+    { title: "Verdict", value: (row) => row.verdict, show: (row) => [chip(row.verdict, toneOf(row.verdict), row.message), chipsFor(row.warnings), row.leftOut && soft(row.leftOut)] },
+    { title: "Metric", value: (row) => row.metric },
+    { title: "B against A", kind: "number", value: (row) => row.ratio, show: (row) => row.change },
+    { title: "Batch", value: (row) => row.batch },
+  ];
+  const all = sorted.length > VERDICT_CARDS && card("All verdicts", table(columns, sorted, { size: 8 }));
+  return sorted.length > 0 && section("verdicts", "Verdicts", null, null, sorted.slice(0, VERDICT_CARDS).map(verdictCard), all);
 }
 
 function matrixEntry(run, chosen, top, withSetup) {
@@ -27,7 +44,7 @@ function matrixEntry(run, chosen, top, withSetup) {
   }
   if (value == null) {
     const text = name ? "not measured" : !run.own.length && "ran, with no figures";
-    return h("a.cell", { href: run.href }, variant, text && chip(text, "plain", run.unmeasured?.[name]), !chosen && ownFigures(run), warningChips(run));
+    return h("a.cell", { href: run.href }, variant, text && chip(text, "plain", run.unmeasured?.[name]), !chosen && ownFigures(run), verdictChip(run), warningChips(run));
   }
   const percent = (amount) => `${(100 * Math.min(amount, top)) / top}%`;
   const [low, high] = run.intervals[name] ?? [];
@@ -41,7 +58,8 @@ function matrixEntry(run, chosen, top, withSetup) {
     share ? soft(`decode at ${figure(share, "share")} of ${run.roofs?.source ?? "the"} bandwidth`) : null,
     !chosen && ownFigures(run, name),
     run.leftOut && soft(run.leftOut),
-    warningChips(run));
+    verdictChip(run),
+    warningChips(run, chosen && [chosen]));
 }
 
 function matrixTable(chosen) {
@@ -102,8 +120,8 @@ function listSection() {
     { title: "Model", kind: "name", value: (run) => run.model, show: (run) => [run.model, soft([run.work, run.engine, run.label, run.side].filter(Boolean).join(" · "))] },
     { ...metricColumn(undefined, headlineTitle), show: (run) => (run.metric || run.own.length ? headline(run) : null) },
     ...extra.map((name) => metricColumn(name)),
-    { title: "Status", value: (run) => run.status, show: (run) => [stateChip(run.status), warningChips(run)] },
+    { title: "Status", value: (run) => run.status, show: (run) => [stateChip(run.status), verdictChip(run), warningChips(run, [run.metric, ...run.own, ...extra])] },
   ];
-  const search = (run) => [run.id, runName(run), run.setup.image, run.failure?.cause, ...run.warnings.map((w) => w.code)].join(" ");
+  const search = (run) => [run.id, runName(run), run.setup.image, run.failure?.cause, run.verdicts[0]?.verdict, ...run.warnings.map((w) => w.code)].join(" ");
   return section("runs", "All runs", null, null, card(null, table(columns, runs.toReversed(), { size: 12, search })));
 }

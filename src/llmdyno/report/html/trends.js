@@ -1,5 +1,8 @@
 // The sections that follow runs along an axis: load, and time.
 
+const SWEEP_HEIGHT = 320;
+const SWEEP_LATENCIES = ["median_ttft_ms", "p99_ttft_ms", "median_tpot_ms", "p99_tpot_ms"];
+
 function sweepPlots(sweep) {
   const byRun = new Map(sweep.tradeoffs.map((point) => [point.run, point]));
   const cards = sweep.curves.map((curve) => gpuColor(runs[curve.runs[0]]));
@@ -10,29 +13,34 @@ function sweepPlots(sweep) {
     const point = byRun.get(run.index);
     if (!point) return null;
     const tip = `${runName(run)}\n${figure(point.user)} tok/s a user, ${figure(point.gpu)} tok/s a GPU${point.knee ? "\nThe knee" : ""}`;
-    return { x: point.user, y: point.gpu, hollow: !point.front, radius: point.knee ? 7 : undefined, href: run.href, tip };
+    return { x: point.user, y: point.gpu, hollow: !point.front, radius: point.knee ? 7 : undefined, label: String(run.level ?? ""), href: run.href, tip };
   };
   const first = runs[sweep.curves[0].runs[0]];
   const x = { label: first.point.rate ? "Requests a second" : "Streams", log: 2 };
   const against = (title, name, y) => data.metrics[name] &&
-    plot({ title, x, y: { label: axisLabel(name), ...y }, series: series((run) => runPoint(run, run.level, name)) });
+    plot({ title, x, height: SWEEP_HEIGHT, y: { label: axisLabel(name), ...y }, series: series((run) => runPoint(run, run.level, name)) });
   return [
     plot({
-      title: "Pareto front", series: series(tradeoff),
+      title: "Pareto front", height: SWEEP_HEIGHT,
+      series: series(tradeoff).map((one) => ({ ...one, line: one.points.filter((point) => !point.hollow).sort((a, b) => a.x - b.x) })),
       x: { label: "Output tok/s for each user" }, y: { label: "Input and output tok/s for each GPU", zero: true },
-      note: "A hollow point is beaten by another on the same card. A large one is the knee.",
+      note: `The numbers are ${x.label.toLowerCase()}. A hollow point is beaten by another on the same card. A large one is the knee.`,
     }),
     against(metricLabel(first.metric), first.metric, { zero: true }),
-    against("Time to first token", "median_ttft_ms", { zero: true }),
+    ...SWEEP_LATENCIES.map((name) => data.metrics[name] && against(metricLabel(name), name, { zero: true })),
   ].filter(Boolean);
 }
 
 function sweepSection() {
   if (!data.sweeps.length) return null;
-  const holder = h("div.grid", {}, sweepPlots(data.sweeps[0]));
+  const holder = h("div.grid.wide", {}, sweepPlots(data.sweeps[0]));
   const options = data.sweeps.map((sweep) => [sweep, `${sweep.model} · ${sweep.work}`]);
-  const control = options.length > 1 && choice("Sweep", options, (sweep) => holder.replaceChildren(...sweepPlots(sweep)));
-  return section("sweeps", "Sweeps", !control && options[0][1], control, holder);
+  const caption = h("span", {}, options[0][1]); // a narrow menu cuts its text off
+  const control = options.length > 1 && choice("Sweep", options, (sweep) => {
+    caption.textContent = options.find(([each]) => each === sweep)[1];
+    holder.replaceChildren(...sweepPlots(sweep));
+  });
+  return section("sweeps", "Sweeps", caption, control, holder);
 }
 
 function historyPlot(history, name) {

@@ -1,0 +1,79 @@
+"""Stored verdicts as reports and exports show them: which runs each belongs to, and what it left out."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from llmdyno.metrics import metric_named
+from llmdyno.results.result import Result
+from llmdyno.results.verdicts import Side, Verdict
+
+_BEST_FIRST = ("faster", "same", "missing", "inconclusive", "slower")  # any other is worse than these
+
+
+class VerdictIndex:
+    def __init__(self, verdicts: Sequence[Verdict]) -> None:
+        self._by_case: dict[tuple[str | None, str, str], list[Verdict]] = {}
+        for verdict in verdicts:
+            sides = {(side.gpu, side.model) for side in (verdict.a, verdict.b) if side}
+            for gpu, model in sides | {(verdict.gpu, verdict.model)}:
+                self._by_case.setdefault((verdict.batch, gpu, model), []).append(verdict)
+
+    def of(self, result: Result) -> list[Verdict]:
+        """Those that its own batch reached about its work, the worst first. A later gate against it is not one."""
+        candidates = self._by_case.get((result.batch, result.gpu, result.model))
+        if not candidates:
+            return []
+        own = [verdict for verdict in candidates if result.id in _runs_behind(verdict)]
+        if not own:  # it failed, so no figure of it is behind any
+            own = [verdict for verdict in candidates if (verdict.point or result.point.workload) == result.point.id]
+        return sorted(own, key=severity, reverse=True)
+
+
+def _runs_behind(verdict: Verdict) -> list[str | None]:
+    return [run for side in (verdict.a, verdict.b) if side for run in side.runs]
+
+
+def severity(verdict: Verdict) -> int:
+    return _BEST_FIRST.index(verdict.verdict) if verdict.verdict in _BEST_FIRST else len(_BEST_FIRST)
+
+
+def metric_title(verdict: Verdict) -> str | None:
+    return metric_named(verdict.metric).title if verdict.metric else None
+
+
+def change_text(verdict: Verdict) -> str | None:
+    """B against A, with the interval."""
+    if verdict.ratio is None:
+        return None
+    if verdict.interval is None:
+        return f"{verdict.ratio - 1:+.1%}"
+    low, high = verdict.interval
+    return f"{verdict.ratio - 1:+.1%} ({low - 1:+.1%} to {high - 1:+.1%})"
+
+
+def launches_left_out(reasons: Sequence[str], counted: int) -> str | None:
+    if not reasons:
+        return None
+    causes = ", ".join(f"{count} {reason}" for reason, count in Counter(reasons).items())
+    total = len(reasons) + counted
+    return f"{len(reasons)} of {total} launch{'es' if total > 1 else ''} left out: {causes}"
+
+
+def _losses(side: Side) -> list[str]:
+    losses = []
+    if launches := launches_left_out(side.left_out, len(side.figures)):
+        losses.append(launches)
+    if side.failed_requests:
+        losses.append(f"{side.failed_requests:,} of {side.requests or side.failed_requests:,} requests failed")
+    if side.short_replies:
+        losses.append(f"{side.short_replies:,} of the replies ended early")
+    return losses
+
+
+def left_out_of(verdict: Verdict) -> str | None:
+    """The launches and requests that are not behind it, side by side."""
+    parts = []
+    for name, side in (("A", verdict.a), ("B", verdict.b)):
+        if side and (losses := _losses(side)):
+            parts.append(f"In {name}, {'; '.join(losses)}.")
+    return " ".join(parts) or None
