@@ -28,7 +28,7 @@ OK = {
     "point": {"id": "text", "workload": "text"},
     "metrics": {"output_throughput": 1234.4, "median_ttft_ms": 21.5, "median_tpot_ms": None},
     "warnings": [{"code": "throttled", "message": "It was hot."}],
-    "launches": [{"window": {"seconds": 30.0}}],
+    "launches": [{"window": {"seconds": 30.0}, "metrics": {"output_throughput": 1234.4}}],
 }
 FAILED = {
     "gpu": "Right",

@@ -77,7 +77,7 @@ def test_it_shows_the_figures_and_draws_the_plots(visit, report):
     assert row.locator("td[data-title='RX 7900 XTX']").inner_text() == "gpu-out-of-memory"
     assert FAILURE["evidence"] in page.inner_text("#failures")
     page.wait_for_selector("#detail .plot svg")
-    assert page.locator("#sweeps .plot circle").count() == 3 * 6
+    assert page.locator("#sweeps .plot circle").count() == 4 * 6
     assert page.locator("#history .plot circle").count() == 4
     assert page.locator("#detail .plot .band").count() == 5
     assert "NaN" not in page.inner_html("main") and "undefined" not in page.inner_text("main")
@@ -99,14 +99,14 @@ def test_tables_sort_by_number_filter_and_turn_pages(visit, report):
     page = visit(report)
     page.fill("#runs input", "acme/model-1")
     assert "of 16 rows" in page.inner_text("#runs")
-    page.click("#runs th button:text-is('Throughput')")
-    speeds = column(page, "runs", "Throughput")
+    page.click("#runs th button:text-is('Output')")
+    speeds = column(page, "runs", "Output")
     page.click("#runs button:text-is('Next')")
-    speeds = [float(text.split()[0].replace(",", "")) for text in speeds + column(page, "runs", "Throughput")]
+    speeds = [float(text.split()[0].replace(",", "")) for text in speeds + column(page, "runs", "Output")]
     assert len(speeds) == 16 and speeds == sorted(speeds)
     page.fill("#runs input", "")
-    page.click("#runs th button:text-is('Throughput')")
-    assert column(page, "runs", "Throughput")[0].startswith("1,6")
+    page.click("#runs th button:text-is('Output')")
+    assert column(page, "runs", "Output")[0].startswith("1,6")
 
 
 def test_it_fits_a_phone_and_follows_the_theme(visit, report):

@@ -23,7 +23,7 @@ def contents(folder):
 
 
 def results(folder):
-    return [run.raw for run in scan_runs(folder)[0]]
+    return [run.result.to_json() for run in scan_runs(folder)[0]]
 
 
 def totals(answer):

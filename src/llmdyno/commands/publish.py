@@ -10,7 +10,7 @@ from pathlib import Path
 from llmdyno.analysis.concluded import verdicts_of
 from llmdyno.analysis.selection import Selection, require_runs
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import InputError, notice, suggest
+from llmdyno.errors import InputError, suggest
 from llmdyno.files import write_atomically
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.results.store import RESULT, Run

@@ -54,7 +54,8 @@ def change_text(verdict: Verdict) -> str | None:
 def launches_left_out(reasons: Sequence[str], counted: int) -> str | None:
     if not reasons:
         return None
-    causes = ", ".join(f"{count} {reason}" for reason, count in Counter(reasons).items())
+    counts = Counter(reasons)
+    causes = reasons[0] if len(counts) == 1 else ", ".join(f"{reason} in {count}" for reason, count in counts.items())
     total = len(reasons) + counted
     return f"{len(reasons)} of {total} launch{'es' if total > 1 else ''} left out: {causes}"
 
