@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.serving.test_sweep import Bench
 from tests.support.cli import llmdyno, llmdyno_json
 
 SECRET, LATER = "first-secret-value", "only-later-a-secret"
@@ -102,3 +103,22 @@ def test_a_sweep_travels_with_its_config_and_without_this_machines_flags(workspa
     folder, files = unpack(llmdyno_json("bundle", run["id"], "-o", tmp_path)["path"], tmp_path / "colleague")
     assert not [word for word in (b"own.xml", b"MY_KEY") if word in files["rerun.sh"]]
     assert [again["point"] for again in rerun(folder)["runs"]] == [run["point"]]
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        ["--seq-len", "32/8,16/8", "--conc", "1,2", "--requests", 3, "--goodput", "ttft:500", "--length-ratio", 0.5],
+        ["--prompts", "mine.jsonl", "--osl", 4, "--rate", "50,99", "--requests", 2, "--extra-body", '{"top_k": 3}'],
+        ["--seq-len", "16/2,32/2", "--slo", "ttft:60000", "--conc", "1..2", "--requests-per-stream", 1],
+    ],
+    ids=["streams", "own prompts", "search"],
+)
+def test_a_bundle_of_one_sweep_point_repeats_that_point_alone(workspace, tmp_path, work):
+    bench = Bench(tmp_path)
+    (workspace / "mine.jsonl").write_text('{"prompt": "One"}\n{"prompt": "Two", "output_tokens": 3}\n')
+    run = bench.sweep(*work, "--max-num-seqs", 7, paced="tpot=0.001 ttft=0.001", cwd=workspace)["runs"][-1]
+    folder, _ = unpack(llmdyno_json("bundle", run["id"], "-o", tmp_path)["path"], tmp_path / "colleague")
+    [again] = rerun(folder, "--python", tmp_path / "python")["runs"]
+    assert (again["status"], again["point"]) == ("ok", run["point"])
+    assert [again["setup"][key] for key in ("settings", "env")] == [run["setup"][key] for key in ("settings", "env")]

@@ -9,7 +9,10 @@ def command(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Traces, library logs, a folder or a run.")],
     top: Annotated[int, typer.Option(min=0, metavar="N", help="Rows in each table; 0 shows all.")] = 10,
     gpu: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Among several runs, those on this card. The roofline uses its nominal limits.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Among several runs, those on this card. The roofline uses its nominal limits."
+        ),
     ] = None,
     rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
     kind: Annotated[

@@ -10,8 +10,8 @@ from llmdyno.errors import InputError, suggest
 from llmdyno.files import write_atomically
 from llmdyno.report.console import json_wanted, print_json, printable, say, warn
 from llmdyno.results.store import UnreadableRun, scan_named
-from llmdyno.traces.locate import on_gpu
 from llmdyno.traces.api import analyze
+from llmdyno.traces.locate import on_gpu
 from llmdyno.traces.result import TABLES, Analysis
 
 

@@ -81,7 +81,9 @@ class _Handler(BaseHTTPRequestHandler):
         """Requests are not worth a line each."""
 
 
-def _viewable(paths: list[Path], kind: str | None, rank: int | None, gpu: str | None, scratch: Path) -> tuple[Path, Path]:
+def _viewable(
+    paths: list[Path], kind: str | None, rank: int | None, gpu: str | None, scratch: Path
+) -> tuple[Path, Path]:
     """The chosen trace, and a file of it that Perfetto can read."""
     for path in locate(paths, kind, gpu=gpu).traces:
         trace = read_trace(path)
@@ -108,7 +110,9 @@ def _listen(port: int | None, file: Path) -> _Server:
         ) from None
 
 
-def open_trace(paths: list[Path], kind: str | None, rank: int | None, port: int | None, browser: bool, gpu: str | None = None) -> None:
+def open_trace(
+    paths: list[Path], kind: str | None, rank: int | None, port: int | None, browser: bool, gpu: str | None = None
+) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a converted trace is removed
     with tempfile.TemporaryDirectory(prefix="llmdyno-") as scratch:
         path, file = _viewable(paths, kind, rank, gpu, Path(scratch))

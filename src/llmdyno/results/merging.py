@@ -8,11 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from llmdyno.files import write_json
-from llmdyno.results.verdicts import CONCLUSION, MERGED_BATCHES, StoredConclusion
-from llmdyno.files import open_untrusted, regular_files, safe_name, short_hash
+from llmdyno.files import open_untrusted, regular_files, safe_name, short_hash, write_json
 from llmdyno.results.result import Result
 from llmdyno.results.store import RESULT, Run, link_newest, write_result
+from llmdyno.results.verdicts import CONCLUSION, MERGED_BATCHES, StoredConclusion
 
 ADDED, UPDATED, DUPLICATE, DIFFERS = "added", "updated", "duplicate", "differs"
 

@@ -18,7 +18,7 @@ _ABSENT = Raw()
 _Figure = Annotated[int, Meta(gt=-(2**62), lt=2**62)] | Annotated[float, Meta(gt=-1e300, lt=1e300)] | None
 # A result as far as it is decoded at first. Whatever does not fit is left to `read_run`, which knows what to say.
 _Outline = msgspec.defstruct(
-    "SkimmedResult",
+    "Outline",
     [
         ("format", Annotated[int, Meta(le=FORMAT)]),
         ("gpu", str),
@@ -35,7 +35,7 @@ _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class Skimmer:
-    """Its results lack their sample outputs, and share the parts that are equal. Never change or store one."""
+    """Its results lack their outputs and some unknown keys, and share their equal parts. Never change or store one."""
 
     def __init__(self) -> None:
         self._parts: dict[tuple[str, bytes], Any] = {}
@@ -49,13 +49,14 @@ class Skimmer:
         return run
 
     def _skim(self, content: bytes) -> Result:
-        result: Any = _decode_outline(content)
-        if result.warnings is _ABSENT:
-            raise ValueError("it has no warnings")
+        fields = msgspec.structs.asdict(_decode_outline(content))
+        if fields["warnings"] is _ABSENT:
+            raise ValueError("it has no list of warnings")
         for name in _SHARED:
-            setattr(result, name, self._part(name, bytes(getattr(result, name))))
-        result.setup = self._setup(result.setup)
-        result.outputs = []
+            fields[name] = self._part(name, bytes(fields[name]))
+        fields["setup"] = self._setup(fields["setup"])
+        fields["outputs"] = []
+        result = Result(**fields)
         for launch in result.launches:
             if launch.unmeasured == result.unmeasured:
                 launch.unmeasured = result.unmeasured

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from llmdyno.hardware.cards import card_by_name
 from llmdyno.errors import InputError
+from llmdyno.hardware.cards import card_by_name
 from llmdyno.results.result import Result
 from llmdyno.results.store import run_folders
 from llmdyno.traces import findings, tables

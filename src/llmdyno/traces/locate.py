@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llmdyno.results.narrowing import narrow
 from llmdyno.errors import InputError, Notice, suggest
 from llmdyno.files import regular_files
+from llmdyno.results.narrowing import narrow
 from llmdyno.results.result import Result
 from llmdyno.results.store import RESULT, Run, UnreadableRun, read_run, run_folders
 from llmdyno.traces.caveats import warning

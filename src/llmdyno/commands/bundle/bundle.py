@@ -11,9 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from llmdyno.analysis.concluded import verdicts_of
-from llmdyno.report.verdicts import VerdictIndex
-from llmdyno.results.verdicts import CONCLUSION, StoredConclusion, Verdict
-from llmdyno.worker.redaction import MASK
 from llmdyno.commands.bundle.readme import render_readme
 from llmdyno.commands.bundle.rerun import Rerun, plan_rerun
 from llmdyno.commands.bundle.scrub import Scrubber
@@ -22,8 +19,11 @@ from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Notice, notice
 from llmdyno.files import open_untrusted, regular_files, safe_name
 from llmdyno.report.console import json_wanted, print_json, say, warn
+from llmdyno.report.verdicts import VerdictIndex
 from llmdyno.results.store import RESULT, Run, find_runs, parse_result
+from llmdyno.results.verdicts import CONCLUSION, StoredConclusion, Verdict
 from llmdyno.units import format_bytes
+from llmdyno.worker.redaction import MASK
 from llmdyno.worker.scrub import is_withheld
 
 ENDINGS = (".tar.gz", ".tgz", ".zip")
@@ -110,7 +110,9 @@ class _Packer:
             script = f'#!/bin/sh\ncd "$(dirname "$0")" && exec llmdyno --workspace . {words} "$@"\n'
             self._write("rerun.sh", script.encode()).chmod(0o755)
         notes = scrub.result([*rerun.notes, *self.left_out])
-        self._write("README.md", render_readme(parse_result(result, run.dir), verdicts, notes, bool(rerun.command)).encode())
+        self._write(
+            "README.md", render_readme(parse_result(result, run.dir), verdicts, notes, bool(rerun.command)).encode()
+        )
         return self.left_out
 
     def _verdicts(self, run: Run) -> list[Verdict]:

@@ -1,11 +1,11 @@
 """A bundle's first page, which also serves as the text of a bug report."""
 
-from llmdyno.report.verdicts import left_out_of
-from llmdyno.results.verdicts import Verdict
 from llmdyno.metrics import format_figure, metric_named
 from llmdyno.report.columns import own_metrics
 from llmdyno.report.markup import code_block, escape, titled_table
+from llmdyno.report.verdicts import left_out_of
 from llmdyno.results.result import Result
+from llmdyno.results.verdicts import Verdict
 
 
 def _facts(result: Result) -> dict[str, object]:

@@ -11,11 +11,9 @@ from typing import Any
 import yaml
 
 from llmdyno.commands.bundle.sweep_point import sweep_entry
-from llmdyno.config.sweep_file import FLAGS_KEY
-from llmdyno.text import read_bytes
-from llmdyno.workloads.serving import ServingPoint
 from llmdyno.config.prompts import PICTURE_ENDINGS
 from llmdyno.config.runtimes import BARE_METAL
+from llmdyno.config.sweep_file import FLAGS_KEY
 from llmdyno.config.workspace import DEFAULTS
 from llmdyno.errors import InputError
 from llmdyno.execute.batch import Batch
@@ -24,9 +22,11 @@ from llmdyno.files import regular_files, safe_name
 from llmdyno.plan.job import Job
 from llmdyno.results.result import Provenance, Result
 from llmdyno.results.store import Run
+from llmdyno.text import read_bytes
 from llmdyno.worker.redaction import MASK
 from llmdyno.workloads.offline import OfflinePoint
 from llmdyno.workloads.script import ScriptPoint
+from llmdyno.workloads.serving import ServingPoint
 
 _OF_THIS_MACHINE = (
     *("--workspace", "--gpu", "--python", "--mount", "--hf-cache-dir", "--recipes", "--baseline"),
@@ -96,7 +96,7 @@ def _write_sweep(rerun: Rerun, result: Result, job: Job | None, point: ServingPo
 
 
 def _same_command(rerun: Rerun, words: list[str], workspace: Path) -> list[str]:
-    """Other work, such as a probe, is repeated whole, without what ties it to this machine, and with the files that it reads."""
+    """For other work, such as a probe: the whole command and its files, without what ties it to this machine."""
     command = []
     remaining = iter(word for word in words if word not in ("--", "--json", "--detach"))
     for word in remaining:

@@ -12,9 +12,9 @@ from llmdyno.commands.clean.item import Item, Rule
 from llmdyno.errors import InputError
 from llmdyno.execute.batch import PLAN, Batch, batch_ids
 from llmdyno.files import folder_size, safe_name
-from llmdyno.results.verdicts import MERGED_BATCHES
 from llmdyno.results.baselines import Baselines
 from llmdyno.results.store import NEWEST, RESULT, Run, link_newest, run_folders
+from llmdyno.results.verdicts import MERGED_BATCHES
 
 
 def made_at(run: Run) -> float:
