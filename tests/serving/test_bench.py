@@ -61,7 +61,9 @@ def test_https_is_verified(tmp_path):
     curve = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
     subprocess.run(["openssl", "req", "-x509", "-nodes", *curve, *subject], check=True, capture_output=True)
     with paced_server(pem) as server:
-        assert "certificate" in llmdyno("bench", server.url(), "--model", "m", *SMALL, code=3).stderr
+        for model in ([], ["--model", "m"]):
+            shown = llmdyno("bench", server.url(), *model, *SMALL, code=3).stderr
+            assert "certificate is not trusted" in shown and "SSL_CERT_FILE" in shown
         assert llmdyno_json("bench", server.url(), *SMALL, env={"SSL_CERT_FILE": pem})["metrics"]["completed"] == 10
 
 
@@ -72,6 +74,22 @@ def test_https_is_verified(tmp_path):
 def test_a_missing_route_is_named_with_the_other_to_try(paced, flags, route, advice):
     failure = llmdyno_json("bench", url := paced.url("fault=404"), *SMALL, *flags, code=1)["failure"]
     assert failure["advice"] == f"The server lacks {url}/v1/{route}. Check the URL, or {advice}."
+
+
+def test_over_a_tenth_of_failed_requests_fails_the_run(paced):
+    flags = (*SMALL, "--requests", 20, "--warmup", 0)
+    assert llmdyno_json("bench", paced.url("fault=503 every=10"), *flags)["status"] == "ok"
+    result = llmdyno_json("bench", paced.url("fault=503 every=6"), *flags, code=1)
+    assert (result["status"], result["metrics"]["requests_refused"]) == ("failed", 3)
+    assert result["failure"]["evidence"] == "3 of 20 requests failed. The first: HTTP 503: no capacity"
+
+
+def test_too_few_open_files_are_named_before_any_request(paced):
+    url = paced.url()
+    command = ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh", *COMMAND, "bench", url, "--concurrency", "200"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, paced.log(url)) == (3, [])
+    assert "limit of 64 open files" in done.stderr and "ulimit -Hn" in done.stderr
 
 
 def test_a_closed_port_is_named():
