@@ -53,6 +53,8 @@ METRICS = {
         Metric("total_token_throughput", "Throughput", "tok/s", True, "Total tok/s"),
         Metric("request_throughput", "Requests", "req/s", True, "Req/s", phrase="{} req/s"),
         Metric("request_goodput", "Goodput", "req/s", True),
+        Metric("failed_share", "Failed requests", "share", False),
+        Metric("short_share", "Short replies", "share", False),
         Metric("median_ttft_ms", "Median TTFT", "ms", False, "TTFT ms", alias="ttft", phrase="TTFT {} ms"),
         Metric("median_tpot_ms", "Median TPOT", "ms", False, "TPOT ms", alias="tpot", phrase="TPOT {} ms"),
         Metric("median_itl_ms", "Median ITL", "ms", False, "ITL ms", alias="itl"),

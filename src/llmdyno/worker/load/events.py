@@ -1,7 +1,7 @@
 """Server-sent events: from a body's bytes to each event's JSON."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .framing import Malformed
@@ -33,28 +33,26 @@ class Events:
     def within_event(self) -> bool:
         return bool(self._line or self._data or self._name)
 
-    def feed(self, body: bytes) -> Iterator[Any]:
+    def feed(self, body: bytes) -> list[Any]:
         """The events that `body` completes, with DONE for the closing one. Raises Malformed."""
-        if not body:
-            return
-        lines = (self._line + self._plain_line_ends(body)).split(b"\n")
+        if body and (self._after_cr or b"\r" in body):
+            body = self._plain_line_ends(body)
+        lines = (self._line + body).split(b"\n")
         self._line = lines.pop()
+        if lines and not self._started:
+            lines[0] = lines[0].removeprefix(_BOM)
+        events: list[Any] = []
         for line in lines:
-            if not self._started:
-                line = line.removeprefix(_BOM)
             if line[:5] == b"data:":
                 self._started = True
-                yield from self._data_line(line[5:])
-            elif not line:
-                yield from self._end_event()
-            elif line[:6] == b"event:":
-                self._name = line[6:].strip()
-            elif line[:6] == b"error:":  # llama-server's own field
-                yield {"error": error_text(line[6:])}
-            elif not self._started and not line.startswith((b":", b"id:", b"retry:")):
-                self.stray += line
+                self._data_line(line[5:], events)
+            elif line:
+                self._other_line(line, events)
+            elif self._data or self._name:
+                self._end_event(events)
         if len(self._line) + len(self._data) + len(self.stray) > MAX_BODY:
             raise Malformed("an event does not end")
+        return events
 
     def _plain_line_ends(self, body: bytes) -> bytes:
         if self._after_cr:
@@ -62,29 +60,35 @@ class Events:
         self._after_cr = body.endswith(b"\r")
         return body.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
-    def _data_line(self, payload: bytes) -> Iterator[Any]:
-        if self._name in _HEARTBEATS:
+    def _data_line(self, payload: bytes, events: list[Any]) -> None:
+        if self._name and self._name in _HEARTBEATS:
             return
         if self._data or self._name == b"error":
             self._data += b"\n" + payload
-        elif payload.strip() == b"[DONE]":
-            yield DONE
-        elif payload.strip():
-            try:
-                event = decode(payload)
-            except Malformed:
-                self._data += payload
+            return
+        try:
+            events.append(decode(payload))
+        except Malformed:
+            if payload.strip() == b"[DONE]":
+                events.append(DONE)
             else:
-                yield event
+                self._data += payload.strip()
 
-    def _end_event(self) -> Iterator[Any]:
-        name, self._name = self._name, b""
-        if self._data:
-            data, self._data = bytes(self._data), bytearray()
-            if name == b"error":
-                yield {"error": error_text(data) or "an error event"}
-            else:
-                yield decode(data)
+    def _other_line(self, line: bytes, events: list[Any]) -> None:
+        if line[:6] == b"event:":
+            self._name = line[6:].strip()
+        elif line[:6] == b"error:":  # llama-server's own field
+            events.append({"error": error_text(line[6:])})
+        elif not self._started and not line.startswith((b":", b"id:", b"retry:")):
+            self.stray += line
+
+    def _end_event(self, events: list[Any]) -> None:
+        name, data = self._name, bytes(self._data)
+        self._name, self._data = b"", bytearray()
+        if name == b"error":
+            events.append({"error": error_text(data) or "an error event"})
+        elif data:
+            events.append(decode(data))
 
 
 def decode(payload: bytes) -> Any:

@@ -54,9 +54,10 @@ class Reply:
             index += 1
             events, texts, usage = self._event_count, first.texts, self._usage
             self._parse(data, now)
-            one_text = self._event_count == events + 1 and first.texts == texts + 1
+            if not clean or self._event_count != events + 1:
+                continue
             plain = self._usage is usage and not first.finish_reason and sample.text is None
-            if clean and one_text and plain and len(self._choices) == 1 and self._between_events():
+            if first.texts == texts + 1 and plain and len(self._choices) == 1 and self._between_events():
                 self._likeness.learn(data)
 
     def _between_events(self) -> bool:
@@ -93,21 +94,19 @@ class Reply:
         usage = event.get("usage")
         if usage and isinstance(usage, dict):  # it may come in parts
             self._usage = self._usage | {name: value for name, value in usage.items() if value}
-        seen: list[object] = []
-        for position, part in enumerate(event.get("choices") or ()):
+        parts = event.get("choices") or []
+        for position, part in enumerate(parts):
             key = part.get("index") or 0
-            if key in seen:
+            if position and key == (parts[0].get("index") or 0):  # the server does not number them
                 key = position
-            seen.append(key)
-            self._add(self._choice(key), part, now)
+            self._add(self._choices.get(key) or self._new_choice(key), part, now)
         if event.get("error") or event.get("object") == "error":
             self.sample.fail("stream_error", error_text(event))
 
-    def _choice(self, key: object) -> _Choice:
-        if key not in self._choices:
-            if len(self._choices) == MAX_CHOICES:
-                raise ValueError
-            self._choices[key] = _Choice() if self._choices else self._first
+    def _new_choice(self, key: object) -> _Choice:
+        if len(self._choices) == MAX_CHOICES:
+            raise ValueError
+        self._choices[key] = _Choice() if self._choices else self._first
         return self._choices[key]
 
     def _add(self, choice: _Choice, part: dict[str, Any], now: float) -> None:
