@@ -3,11 +3,11 @@
 import base64
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from .secret_shapes import MASK, TOKEN_SHAPES, evident_spans, is_secret_name, spells_a_secret, url_passwords
+from .secret_shapes import MASK, evident_spans, is_secret_name, spells_a_secret, url_passwords, url_spans
 
 __all__ = ["MASK", "MIN_LENGTH", "Redactor", "is_secret_name", "spells_a_secret", "url_passwords"]
 
@@ -17,8 +17,7 @@ MIN_ENCODED_LENGTH = 6  # the base64 of a shorter value would turn up by chance
 _WORD = rb"(?:[a-z]{0,16}|[A-Z]{0,8})\d{0,4}"
 _PLAIN_WORDS = re.compile(rb"%s(?:_%s){0,7}|\d{0,7}" % (_WORD, _WORD))
 _OUR_FIELDS = ("event", "point", "code", "cause")  # their values are ours, and programs read them
-_OPENINGS = [opening.encode() for opening in TOKEN_SHAPES]
-_UNFINISHED = re.compile(rb"(://[^\s\"]{0,770}|:/?|\b(%s)[\w.-]{0,770})\Z" % b"|".join(map(re.escape, _OPENINGS)))
+_UNFINISHED_URL = re.compile(rb"(://[^\s\"]{0,770}|:/?)\Z")
 _STARS = b"\0" + b"*" * 255  # zero bytes stay, so that UTF-16 is still UTF-16
 
 
@@ -61,11 +60,9 @@ def _pin_pattern(needle: bytes) -> bytes:
     return rb"(?<!\d)(?<!\d\.)%s(?!\.?\d)" % needle
 
 
-def _mask_by_shape(data: bytes) -> bytes:
-    if not (b"://" in data and b"@" in data) and not any(opening in data for opening in _OPENINGS):
-        return data
+def _mask_spans(data: bytes, find: Callable[[str], Iterable[tuple[int, int]]]) -> bytes:
     pieces, done = [], 0
-    for start, end in evident_spans(data.decode("latin-1")):
+    for start, end in find(data.decode("latin-1")):
         if start >= done:
             pieces += [data[done:start], MASK.encode()]
         done = max(done, end)
@@ -109,12 +106,21 @@ class Redactor:
 
     def mask(self, data: bytes, keep_length: bool = False) -> bytes:
         """With `keep_length`, offsets in a binary file stay valid, and only known secrets are masked."""
+        data = self._mask_known(data, keep_length)
+        return data if keep_length else _mask_spans(data, evident_spans)
+
+    def _mask_part_of_stream(self, data: bytes, keep_length: bool) -> bytes:
+        """A job may print gigabytes, so tokens that nobody named are looked for only in the part that is kept."""
+        data = self._mask_known(data, keep_length)
+        return data if keep_length else _mask_spans(data, url_spans)
+
+    def _mask_known(self, data: bytes, keep_length: bool) -> bytes:
         for needle in self._possible_in(data):
             if needle not in data:
                 continue
             mask = needle.translate(_STARS) if keep_length or 0 in needle else MASK.encode()
             data = re.sub(_pin_pattern(needle), mask, data) if _is_pin(needle) else data.replace(needle, mask)
-        return data if keep_length else _mask_by_shape(data)
+        return data
 
     def text(self, text: str, keep_length: bool = False) -> str:
         return self.mask(text.encode(errors="replace"), keep_length).decode(errors="replace")
@@ -145,14 +151,14 @@ class Redactor:
         data = self._held + chunk
         cut = self._safe_length(data)
         self._held = data[cut:]
-        return self.mask(data[:cut], keep_length)
+        return self._mask_part_of_stream(data[:cut], keep_length)
 
     def flush(self, keep_length: bool = False) -> bytes:
         data, self._held = self._held, b""
-        return self.mask(data, keep_length)
+        return self._mask_part_of_stream(data, keep_length)
 
     def _safe_length(self, data: bytes) -> int:
-        unfinished = _UNFINISHED.search(data, max(0, len(data) - 800))
+        unfinished = _UNFINISHED_URL.search(data, max(0, len(data) - 800))
         cut = len(data)
         if unfinished:
             cut = unfinished.start()

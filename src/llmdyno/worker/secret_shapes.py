@@ -24,7 +24,7 @@ _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|auto|\d{1,2}", re.IGNO
 _RANDOM = re.compile(r"(?=[^\d]*\d)(?=[^A-Za-z]*[A-Za-z])[A-Za-z0-9+/=]{16,}")
 
 # Tokens that tell their own kind: each one's opening, and a pattern for the rest.
-TOKEN_SHAPES = {
+_TOKEN_SHAPES = {
     "hf_": r"[A-Za-z0-9]{16,}",
     "ghp_": r"[A-Za-z0-9]{16,}",
     "gho_": r"[A-Za-z0-9]{16,}",
@@ -46,10 +46,6 @@ TOKEN_SHAPES = {
     "dckr_pat_": r"[\w-]{16,}",
     "eyJ": r"[\w-]{8,2000}\.eyJ[\w-]{8,8000}\.[\w-]{8,}",  # a JSON Web Token
 }
-_TOKEN = re.compile(
-    r"(?<![A-Za-z0-9-])(?:" + "|".join(re.escape(opening) + rest for opening, rest in TOKEN_SHAPES.items()) + ")",
-    re.ASCII,
-)
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----([^-]{16,20000})")
 _HTTP_CREDENTIALS = re.compile(r"\b(?:Bearer|Basic) +(?=[A-Za-z]{0,200}[\d=_])([\w.~+/=-]{8,})")
 
@@ -65,7 +61,9 @@ _USER_INFO = (
 _HOST_AND_PORT = re.compile(r"(?:localhost|[\w-]+\.[\w.-]+):\d{1,5}[^\w@]")
 _SCHEMES_OF_NAMES = ("ssh", "sftp", "scp", "rsync", "abfs", "abfss", "wasb", "wasbs")  # `git@` is no secret
 
-_NAME = r"(?<![\w-])([\w-]{1,80})"
+# Every secret name holds one of these. They only spare the slower patterns most of their work.
+_STEMS = ("token", "secret", "pass", "cred", "auth", "key", "pw", "pat", "jwt", "cookie", "bearer", "sig")
+_NAME = rf"(?<![\w-])(?=\w|-)(?=[\w-]{{0,80}}?(?i:{'|'.join(_STEMS)}))([\w-]{{1,80}})"
 _NAMED_VALUES = (
     re.compile(
         rf"""{_NAME}(?=(\\*["'])\s*:\s*\[?\s*\2((?:\\.|[^\\]){{0,4096}}?)\2)"""
@@ -120,15 +118,23 @@ def spells_a_secret(command: str) -> bool:
 
 
 def url_passwords(text: str) -> list[str]:
-    return [text[start:end] for start, end in _url_spans(text)]
+    return [text[start:end] for start, end in url_spans(text)]
 
 
 def evident_spans(text: str) -> list[tuple[int, int]]:
     """Where there are secrets whose shape is so sure that they are masked in any text, in order."""
-    return sorted([*_url_spans(text), *(match.span() for match in _TOKEN.finditer(text))])
+    spans = list(url_spans(text))
+    for opening, rest in _TOKEN_SHAPES.items():
+        if opening in text:
+            # A pattern that begins with plain letters is searched for many times faster.
+            pattern = f"{opening}(?<![A-Za-z0-9-]{opening}){rest}"
+            spans += [match.span() for match in re.finditer(pattern, text, re.ASCII)]
+    return sorted(spans)
 
 
-def _url_spans(text: str) -> Iterator[tuple[int, int]]:
+def url_spans(text: str) -> Iterator[tuple[int, int]]:
+    if "@" not in text:
+        return
     for mark in re.finditer("://", text):
         url = _URL.match(text, mark.start())
         if not url:
@@ -157,6 +163,9 @@ def _is_token(user: str, password: str) -> bool:
 
 
 def _named_secrets(text: str) -> Iterator[str]:
+    lowered = text.lower()
+    if not any(stem in lowered for stem in _STEMS):
+        return
     for pattern in _NAMED_VALUES:
         for name, _, value in pattern.findall(text):
             if _is_named_secret(_in_capitals(name), value):
