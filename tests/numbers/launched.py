@@ -19,6 +19,8 @@ SCRIPT = """
     noise = float(os.environ.get("NOISE", "0.002"))
     figure = float(speed) * (1 + noise * (random.Random(count).uniform(-1, 1) if counter else random.uniform(-1, 1)))
     metrics = {"output_throughput": figure, "median_ttft_ms": 1000 / figure}
+    if str(count) in os.environ.get("ZERO_AT", "").split():
+        metrics["output_throughput"] = 0
     Path(os.environ["LLMDYNO_METRICS_FILE"]).write_text(json.dumps(metrics))
 """
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import llmdyno
-from llmdyno.analysis.statistics import StoppingRule, _rank_chance, compare_samples, interleaved, mean_interval
+from llmdyno.analysis.statistics import StoppingRule, _rank_chance, compare_figures, compare_samples, interleaved, mean_interval
 from tests.support.cli import REPOSITORY
 
 spec = importlib.util.spec_from_file_location("noise_simulation", REPOSITORY / "benchmarks/noise_simulation.py")
@@ -125,3 +125,17 @@ def test_power_at_one_percent_noise(rule):
 def test_many_two_speed_cards_do_not_mean_many_false_alarms():
     alarms = simulation.simulate(simulation.gate, "two-speed 50:50", 0.10, 1, 4000)["slower"]
     assert alarms * simulation.GATE_MODELS <= 0.06
+
+
+@pytest.mark.parametrize("repeat", [None, 3])
+def test_several_metrics_share_one_allowance_of_false_alarms(repeat):
+    shares = simulation.simulate_metrics("normal", 0.10, 1, 1000, stored=False, repeat=repeat)
+    assert shares["any different"] <= 0.06
+
+
+def test_figures_that_may_be_zero_get_welchs_interval_of_the_figures_themselves():
+    before, after = [0, 3, 1, 2, 4], [5, 7, 6, 9, 4, 6]
+    expected = stats.ttest_ind(after, before, equal_var=False).confidence_interval(0.96)
+    found = compare_figures(before, after, higher_is_better=False)
+    assert (found.verdict, found.ratio) == ("slower", pytest.approx(np.mean(after) / 2))
+    assert found.interval == pytest.approx([1 + edge / 2 for edge in expected])

@@ -16,9 +16,9 @@ from llmdyno.workloads.base import is_measured
 
 # Shares that differ by less are the same: 2 of 21 is not more often than 2 of 22.
 _MORE_OFTEN = 1.1
-# By how much the replies may be shorter, on average. Sampled replies differ between sound builds.
-_SHORTER_WHERE_SET = 0.01
-_SHORTER_WHERE_SAMPLED = 0.2
+# The least lengths of a side's replies, as shares of the other's: of their mean, and of the launch with the shortest.
+_LEAST_WHERE_SET = 0.99, 0.99
+_LEAST_WHERE_SAMPLED = 0.8, 0.4  # sampled replies differ between sound builds
 _COUNTS_MISHAPS = re.compile(
     r"err|fail|mismatch|wrong|bad|invalid|nan|diff|count|retr|drop|miss|timeout|preempt|share|std_|wait|queue|idle",
     re.IGNORECASE,
@@ -93,12 +93,20 @@ def _complaints(own: Conduct, other: Conduct, other_side: str) -> list[str]:
         if _more_often(count, total, other_count, other_total):
             others = f"{other_count} of {other_total}" if other_count else "none"
             complaints.append(f"{what.format(f'{count} of {total}')}, against {others} for {other_side}")
-    if own.reply_lengths and other.reply_lengths:
+    if _has_shorter_replies(own, other):
         length, other_length = statistics.fmean(own.reply_lengths), statistics.fmean(other.reply_lengths)
-        tolerance = _SHORTER_WHERE_SET if own.length_is_set and other.length_is_set else _SHORTER_WHERE_SAMPLED
-        if length < (1 - tolerance) * other_length:
-            complaints.append(f"wrote {length:.4g} tokens a reply, against {other_length:.4g} for {other_side}")
+        complaints.append(f"wrote {length:.4g} tokens a reply, against {other_length:.4g} for {other_side}")
     return complaints
+
+
+def _has_shorter_replies(own: Conduct, other: Conduct) -> bool:
+    """On average, or in any one launch: among many whole launches, one that stops early hardly moves the mean."""
+    if not (own.reply_lengths and other.reply_lengths):
+        return False
+    mean, shortest = _LEAST_WHERE_SET if own.length_is_set and other.length_is_set else _LEAST_WHERE_SAMPLED
+    if statistics.fmean(own.reply_lengths) < mean * statistics.fmean(other.reply_lengths):
+        return True
+    return min(own.reply_lengths) < shortest * min(other.reply_lengths)
 
 
 def _more_often(count: int, total: int, other_count: int, other_total: int) -> bool:

@@ -224,4 +224,6 @@ class Search:
         return False
 
     def _confirm_broken(self, good: int, bad: int) -> bool:
-        return self._works(good) == "good" and self._works(bad) == "bad"
+        if self._works(good) != "good" or self._works(bad) != "bad":
+            return False
+        return good == self.first or good not in self.faulty  # one that fails at times may be the first bad one

@@ -1,0 +1,143 @@
+"""A script is compared only on the same work, and is judged on that work."""
+
+import json
+
+import pytest
+
+from llmdyno.config.workspace import Workspace
+from llmdyno.plan.job import Job
+from llmdyno.results.baselines import Baselines, save
+from llmdyno.results.store import read_run
+from llmdyno.workloads.script import SCRIPT, ScriptPoint, edited_files, figures_in_log
+from llmdyno.workloads.script_files import source_digests
+from tests.numbers.launched import local  # noqa: F401
+from tests.numbers.stored import write_run
+from tests.support import cli
+from tests.support.in_process import llmdyno, llmdyno_json
+
+NO_SPEEDS = dict.fromkeys(("output_throughput", "total_token_throughput", "median_ttft_ms", "median_tpot_ms"))
+
+
+@pytest.fixture
+def flags(local):  # noqa: F811
+    return local
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_the_digests_cover_what_a_script_imports_and_nothing_else(tmp_path):
+    script = (
+        "import os, a\nfrom pkg import b\nimport shared\ndef f():\n  importlib.import_module('late')\n  run('tool.sh')"
+    )
+    used = {
+        "job.py": script,
+        "a.py": "import job",
+        "pkg/__init__.py": "",
+        "pkg/b.py": "from . import c\nfrom .d import x",
+    }
+    used |= {
+        "pkg/c.py": "",
+        "pkg/d.py": "",
+        "late.py": "def (:\nimport newer",
+        "newer.py": "",
+        "tool.sh": "python e.py",
+        "e.py": "",
+    }
+    write(tmp_path / "runners", used | {"unused.py": "", "pkg/unused.py": ""})
+    write(tmp_path, {"shared.py": "x = 1\n"})
+    digests = source_digests([tmp_path / "runners/job.py"], tmp_path)
+    assert set(digests) == {*used, "shared.py"}
+    (tmp_path / "shared.py").write_bytes(b"x = 1\r\n")
+    assert source_digests([tmp_path / "runners/job.py"], tmp_path) == digests
+
+
+def test_edited_files_are_named(workspace):
+    folder = workspace / "scripts/container/runners"
+    write(folder, {"job.py": "import a, b", "a.py": "", "b.py": ""})
+    point = ScriptPoint(sources=source_digests([folder / "job.py"], folder.parent))
+    inputs = {SCRIPT: str(folder / "job.py")}
+    assert edited_files(point, inputs, Workspace.find()) == []
+    (folder / "a.py").write_text("x = 1")
+    (folder / "b.py").unlink()
+    assert edited_files(point, inputs, Workspace.find()) == ["a.py", "b.py"]
+
+
+def test_changed_work_is_refused_by_compare_and_by_the_gate(flags, workspace):
+    folder, prompts = workspace / "scripts/container/runners", workspace / "p.yaml"
+    write(folder, {"helper.py": "", "job.py": "import helper\n" + (folder / "job.py").read_text()})
+    prompts.write_text("prompts: [one]")
+    flags = ["m", *flags, "--prompts", prompts]
+    [run] = cli.llmdyno_json("run", *flags, "--profile=none", "--label=old")["runs"]
+    baseline = Baselines(Workspace.find()).folder("main")
+
+    # The first release stored no digests.
+    undigested = read_run(workspace / run["dir"])
+    undigested.result.point = ScriptPoint(id="script", workload="script", iterations=1)
+    save(baseline, [undigested])
+    plan = llmdyno_json("run", *flags, "--baseline=main", "--dry-run")
+    assert "no-digest" in [warning["code"] for warning in plan["warnings"]]
+    assert (
+        "SP_MAX_TOKENS is 1024 against 8"
+        in llmdyno("run", *flags, "--baseline=main", "--env=SP_MAX_TOKENS=8", code=2).stderr
+    )
+
+    save(baseline, [read_run(workspace / run["dir"])])
+    plan = llmdyno_json("run", *flags, "--baseline=main", "--env=SP_TEMPERATURE=0.50", "--dry-run")
+    assert "no-digest" not in [warning["code"] for warning in plan["warnings"]]
+    (folder / "helper.py").write_text("x = 1")
+    prompts.write_text("prompts: [one, two]")
+    refusal = " ".join(llmdyno("run", *flags, "--baseline=main", code=2).stderr.split())
+    assert "the prompts differ; helper.py was edited" in refusal and "llmdyno baseline save main" in refusal
+    cli.llmdyno("run", *flags, "--profile=none", "--label=new")
+    assert "the prompts differ; helper.py was edited" in llmdyno("compare", "old", "new", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("log", "rate"),
+    [
+        ("Total runtime: 10.09s for 14 iterations.", 14 / 10.09),
+        ("Total runtime: 1s for 1 iteration.\n[rank0] Total runtime: 2.00s for 8 iterations.\r\nbye", 4),
+        ("Total runtime: 0.00s for 3 iterations.", None),
+        ("Total runtime: 5 minutes", None),
+    ],
+)
+def test_the_runners_last_line_gives_the_loops_pace(log, rate):
+    assert figures_in_log(log).get("iterations_per_s") == pytest.approx(rate)
+
+
+def test_a_script_is_judged_by_its_loop_and_not_by_its_life(runner):
+    script = runner("import os; print(f'Total runtime: {os.environ[\"LOOP\"]}s for 14 iterations.')")
+    sides = ["--a", "LOOP=1.00", "--b", "LOOP=1.15", "--repeat=3"]
+    answer = cli.llmdyno_json("compare", "m", "--gpu=cpu", "--runtime=local", "--runner", script, *sides)
+    assert (answer["metric"], answer["verdict"], answer["ratio"]) == (
+        "iterations_per_s",
+        "slower",
+        pytest.approx(1 / 1.15),
+    )
+
+
+def test_wall_time_alone_is_never_the_same(workspace):
+    point, logs = {"workload": "script", "iterations": 1}, workspace / ".logs"
+    a, b = (write_run(logs, n, point=point, metrics=NO_SPEEDS | {"script_s": s}) for n, s in enumerate((10, 10.15)))
+    answer = llmdyno_json("compare", a, b)
+    assert answer["verdict"] == "inconclusive" and "start-up" in answer["message"]
+    assert "wall-time-only" in [warning["code"] for warning in answer["warnings"]]
+
+
+def test_repeat_1_launches_once(flags, tmp_path):
+    answer = cli.llmdyno_json("compare", "m", *flags, "--a", "MARK=a", "--b", "MARK=b", "--repeat=1")
+    assert (answer["verdict"], (tmp_path / "counter").read_text()) == ("inconclusive", "ab")
+
+
+def test_real_launches_that_report_zero_fail_the_gate_and_the_verdict_is_stored(flags, workspace):
+    cli.llmdyno("baseline", "save", "main", "m", *flags)
+    answer = cli.llmdyno_json("run", "m", *flags, "--baseline=main", "--env=ZERO_AT=6 8", code=1)
+    [verdict] = answer["verdicts"]
+    assert (verdict["verdict"], verdict["b"]["left_out"]) == ("failed", ["output_throughput of 0"] * 2)
+    kept = json.loads((workspace / ".logs/.batches" / answer["batch"] / "conclusion.json").read_text())
+    assert (kept["exit_code"], kept["verdicts"]) == (1, [verdict])
+    assert llmdyno_json("compare", answer["batch"], "--metric=ttft", code=1)["outcome"] == "failed"
