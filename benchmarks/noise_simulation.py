@@ -111,7 +111,11 @@ def simulate_conduct(truth, trials, length_noise=0.0, crashes=(0, 0)):
         outcome = stopping(*sides)
         count = outcome.launches[1]
         conducts = [
-            Conduct(own[:count], faults=["crash"] * random.negative_binomial(count, 1 - chance), reply_lengths=replies[:count])
+            Conduct(
+                own[:count],
+                faults=["crash"] * random.negative_binomial(count, 1 - chance),
+                reply_lengths=replies[:count],
+            )
             for own, replies, chance in zip(sides, side_lengths, crashes, strict=True)
         ]
         counts[outcome.verdict if allowed(outcome.verdict, find_fault(*conducts)) else "void"] += 1

@@ -7,11 +7,11 @@ import pytest
 from llmdyno.analysis.comparison import Criteria, Method, MetricChoice
 from llmdyno.analysis.rejudging import judge_stored
 from llmdyno.commands import bisect, compare_setups, gate
+from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError
 from llmdyno.orchestrator.gating import gated
 from llmdyno.plan.job import Plan
 from llmdyno.results.baselines import Baselines, save
-from llmdyno.config.workspace import Workspace
 from llmdyno.results.result import Launch
 from llmdyno.results.store import Run
 from tests.numbers.made_batch import (

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from llmdyno.config.workspace import Workspace
-from llmdyno.plan.job import Job
 from llmdyno.results.baselines import Baselines, save
 from llmdyno.results.store import read_run
 from llmdyno.workloads.script import SCRIPT, ScriptPoint, edited_files, figures_in_log

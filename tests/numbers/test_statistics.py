@@ -8,7 +8,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import llmdyno
-from llmdyno.analysis.statistics import StoppingRule, _rank_chance, compare_figures, compare_samples, interleaved, mean_interval
+from llmdyno.analysis.statistics import (
+    StoppingRule,
+    _rank_chance,
+    compare_figures,
+    compare_samples,
+    interleaved,
+    mean_interval,
+)
 from tests.support.cli import REPOSITORY
 
 spec = importlib.util.spec_from_file_location("noise_simulation", REPOSITORY / "benchmarks/noise_simulation.py")
