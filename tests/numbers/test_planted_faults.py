@@ -109,7 +109,7 @@ def test_b_never_passes(seed, logs):
     try:
         assert_voided(stored_compare(Trial(seed), logs))
     except InputError as error:
-        assert " has no " in error.message  # no launch of B gave a figure
+        assert "Left out of B: 10 of 10 launches" in error.message  # no launch of B gave a figure
 
 
 @pytest.mark.parametrize("seed", SEEDS)

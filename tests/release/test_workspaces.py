@@ -94,3 +94,12 @@ def test_a_cut_batch_resumes_to_its_end_and_repeats_no_launch(name, unpack):
     assert_contained(frozen, today)
     assert changed(results) == []
     assert all(path.read_bytes().startswith(data) for path, data in journals.items())
+
+
+def test_a_frozen_comparison_is_judged_again_on_another_metric(unpack):
+    sandbox = unpack("finished")
+    speed, latency = sandbox.ask("--json compare script-ab --metric throughput,ttft").json["pairs"]
+    assert (speed["verdict"], speed["ratio"]) == ("faster", pytest.approx(1.1, abs=0.005))
+    assert (latency["verdict"], latency["ratio"]) == ("faster", pytest.approx(1 / 1.1, abs=0.005))
+    assert sandbox.ask("--json compare gated --metric accuracy:higher").json["verdict"] == "same"
+    assert sandbox.ask("--json compare main tuesday").json["verdict"] == "slower"

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from llmdyno.analysis.comparison import Criteria, Goal, Method, MetricChoice
-from llmdyno.analysis.judging import Compare, Evidence, judge, name_kernels
+from llmdyno.analysis.comparison import Criteria, Goal, Method
+from llmdyno.analysis.judging import Compare, Evidence, failure_text, judge, name_kernels, no_verdict
 from llmdyno.analysis.pairing import Pair, case_text, pair_up
 from llmdyno.analysis.statistics import CONFIDENCE, compare_figures
 from llmdyno.errors import InputError, Notice, notice
@@ -104,22 +104,19 @@ def _judge_pairs(
     pairs: Sequence[Pair], criteria: Criteria, comparer: Callable[[Goal, int], Compare], with_kernels: bool
 ) -> Judgement:
     judgement = Judgement()
-    errors: list[InputError] = []
     by_pair = []
     for a, b in pairs:
         goals, lacking = _goals(a, b, criteria)
         by_pair.append([Evidence.of(a, b, goal) for goal in goals])
         for error in lacking:
             judgement.warnings.append(notice("not-compared", f"{case_text(b[0])} is left out: {error.message}"))
-        errors += lacking
-    all_evidence = [evidence for own in by_pair for evidence in own]
-    family = sum(evidence.has_figures for evidence in all_evidence)
+    family = sum(evidence.has_figures for own in by_pair for evidence in own)
     if not family:
-        raise _no_figures(pairs, criteria)
+        raise _no_figures(*pairs[-1], criteria)
     for choice in criteria.metrics:
         only = Criteria((choice,))
-        if errors and not any(_goals(a, b, only)[0] for a, b in pairs):
-            raise _no_figures(pairs, only)  # it is mistyped
+        if judgement.warnings and not any(_goals(a, b, only)[0] for a, b in pairs):
+            raise _no_figures(*pairs[-1], only)  # it is mistyped
 
     for (a, b), own in zip(pairs, by_pair, strict=True):
         verdicts = [judge(evidence, comparer(evidence.goal, family), criteria) for evidence in own]
@@ -142,10 +139,10 @@ def _goals(a: Sequence[Run], b: Sequence[Run], criteria: Criteria) -> tuple[list
     return goals, errors
 
 
-def _no_figures(pairs: Sequence[Pair], criteria: Criteria) -> InputError:
-    a, b = pairs[-1]
+def _no_figures(a: Sequence[Run], b: Sequence[Run], criteria: Criteria) -> InputError:
+    """Why a pair cannot be compared by any of the metrics."""
     goals, lacking = criteria.goals(a)
-    if goals:
-        named = tuple(MetricChoice(goal.metric, "higher") for goal in goals)
-        lacking = Criteria(named).goals(b)[1]
-    return next(iter(lacking.values()), InputError("No pair has figures on both sides.", "Look at the runs' failures."))
+    if not goals:
+        return next(iter(lacking.values()))
+    verdict = no_verdict(Evidence.of(a, b, goals[0]), failure_text("B", b, goals[0].metric))
+    return InputError(verdict.message, "Mend that, or name another metric with --metric.")
