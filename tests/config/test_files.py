@@ -7,7 +7,7 @@ from llmdyno.config.prompts import Picture, load_prompts
 from llmdyno.config.settings import load_settings
 from llmdyno.config.workspace import DEFAULTS, Workspace
 from llmdyno.errors import InputError
-from llmdyno.worker.protocol import WORKLOADS
+from llmdyno.worker.protocol import PROMPT_KINDS
 from tests.support.batches import write
 
 
@@ -124,7 +124,7 @@ def test_arguments_as_people_type_them(line, words):
     assert split_arguments(line, "f") == words
 
 
-@pytest.mark.parametrize("workload", WORKLOADS)
+@pytest.mark.parametrize("workload", PROMPT_KINDS)
 def test_the_shipped_prompts_and_their_pictures_load(workspace, workload):
     prompts = load_prompts(Workspace(workspace), workload)
 

@@ -17,7 +17,7 @@ from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.execute.runtimes.slurm.slots import CONTAINERS
 from llmdyno.plan.options import PROFILES
 from llmdyno.worker.engines import ENGINES
-from llmdyno.worker.protocol import WORKLOADS
+from llmdyno.worker.protocol import PROMPT_KINDS
 from tests.support.batches import list_models, write
 from tests.support.cli import COMMAND, llmdyno, missing
 
@@ -94,7 +94,7 @@ def test_tab_completes_commands_flags_names_and_files(shell, furnished, tmp_path
         ("llmdyno sweep --profile=", PROFILES),
         ("llmdyno run --engine ", ENGINES),
         ("llmdyno run --container ", CONTAINERS),
-        ("llmdyno run --type ", WORKLOADS),
+        ("llmdyno run --type ", PROMPT_KINDS),
         ("llmdyno run --repeat ", []),
         ("llmdyno run --dry-run --gpu cpu ", ["org/model", FOLDERS]),
         ("llmdyno baseline ", ["save", "list", "show", "remove"]),

@@ -1,6 +1,7 @@
 """One language on the command line: a flag means the same in every command, in a side and in a sweep."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -144,7 +145,7 @@ def test_a_sweep_varies_a_repeated_image_and_a_listed_variable(model):
         (["run", "--tp", 2, "--tp", 1], ["An earlier --tp"]),
         (["run", "--max-num-seqs", 2, "--arg=--max-num-seqs 3"], ["--max-num-seqs"]),
         (["run", "--runner", "example.py", "--max-num-seqs", 2, "--isl", 5], ["--isl", "--max-num-seqs"]),
-        (["run", "--runtime", "local", "--image", "x"], ["--image"]),
+        (["run", "--runtime", "local", "--image", "x", "--memory-limit", "1g"], ["--image", "--memory-limit"]),
         (["sweep", "--conc", 1, "--prompts", "text", "--isl", 5], ["--isl"]),
         (["serve", "--detach"], ["--detach"]),
         (["tune", "--smoke"], ["--smoke"]),
@@ -190,6 +191,15 @@ def test_a_runner_may_be_a_path(model, tmp_path):
     answer = planned("run", model, "--runner", "./k.py", "--gpu", "all", cwd=script.parent)
 
     assert [job["script"] for job in answer["jobs"]] == [str(script)] * 2 and not codes(answer)
+
+
+@pytest.mark.parametrize("command", [["sweep", "--conc", 1], ["serve"]], ids=str)
+def test_a_damaged_earlier_run_is_a_warning(model, command):
+    folder = Path(planned(*command, model)["jobs"][0]["log_dir"])
+    result = {"format": 1, "gpu": "g", "model": model, "status": "ok", "metrics": {}, "warnings": [], "point": None}
+    write(folder / "1/result.json", json.dumps(result))
+
+    assert "damaged-run" in codes(planned(*command, model))
 
 
 def test_rare_flags_are_behind_help_all():

@@ -2,7 +2,7 @@
 
 from llmdyno.config.models import ModelEntry
 from llmdyno.hardware.cards import card_by_name
-from llmdyno.metrics import describe, format_figure, number
+from llmdyno.metrics import describe, format_figure
 from llmdyno.orchestrator.card_limits import image_of
 from llmdyno.orchestrator.facts import gather_facts
 from llmdyno.orchestrator.planner import Planner
@@ -34,14 +34,16 @@ def probe(options: LaunchOptions) -> int:
 
 
 def show_limits(job: Job, run: Run) -> None:
-    card, result = card_by_name(job.gpu.product or job.gpu.name), run.raw
+    card, result = card_by_name(job.gpu.product or job.gpu.name), run.result
     rows = []
-    for name in filter(result["metrics"].__contains__, _FIGURES):
-        (label, unit), value = describe(name), number(result["metrics"][name])
+    for name in _FIGURES:
+        if name not in result.metrics:
+            continue
+        (label, unit), value = describe(name), result.figure(name)
         stated = card and (card.bandwidth if "bandwidth" in name else card.flops.get(name.split("_")[1]))
         share = f"{value / stated:.0%}" if value and stated else None
         nominal = format_figure(stated, unit) if stated else None
-        rows.append((label, format_figure(value, unit), nominal, share, result["unmeasured"].get(name, "")))
+        rows.append((label, format_figure(value, unit), nominal, share, result.unmeasured.get(name, "")))
     say(f"\n{job.gpu.name}, in {image_of(job)}", style="bold")
     console().print(table(("", "Measured", "Nominal", "Share", ""), rows, right=("Measured", "Nominal", "Share")))
 
@@ -49,9 +51,9 @@ def show_limits(job: Job, run: Run) -> None:
 def drive(session: Session) -> Conclusion:
     runs, cards = session.run(), []
     for job in session.batch.jobs:
-        for run in (run for run in session.batch.runs([job]) if run.raw["status"] == "ok"):
+        for run in (run for run in session.batch.runs([job]) if run.result.is_ok):
             show_limits(job, run)
-            if any(warning["code"] == "gpu-shared" for warning in run.raw["warnings"]):
+            if run.result.has_warning("gpu-shared"):
                 say("These limits are not kept: another process was using the card.", style="yellow")
                 continue
             keep_roofs(session.workspace.cache, job.gpu, image_of(job), run.result)

@@ -55,7 +55,11 @@ class Chooser:
     def _by_measurements(self) -> Job | None:
         folder = self.facts.model_folders.get((self.model.name, self.model.ordinal)) or safe_name(self.model.name)
         folders = {self.facts.workspace.logs / slot.gpu.folder / folder for slot in self.facts.slots}
-        results = [run.result for path in sorted(folders) for run in scan_runs(path)[0]]
+        results = []
+        for path in sorted(folders):
+            runs, unreadable = scan_runs(path)
+            results += [run.result for run in runs]
+            self.facts.warnings += [error.to_notice() for error in unreadable]
         for measured in measured_setups(filter(self._allows, results)):
             settings = measured.setup.setting_values()
             if self.backend not in (None, settings.get("attention_backend")) or self.tp not in (None, settings["tp"]):

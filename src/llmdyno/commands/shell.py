@@ -22,7 +22,7 @@ from llmdyno.plan.tuned import with_profile
 from llmdyno.report.console import console, warn
 from llmdyno.results.store import new_batch_id
 from llmdyno.worker.engines import SCRIPT_ENGINE
-from llmdyno.worker.protocol import WORKLOADS as OFFLINE_KINDS
+from llmdyno.worker.protocol import PROMPT_KINDS
 from llmdyno.workloads import WORKLOADS
 from llmdyno.workloads.base import Prepared
 from llmdyno.workloads.offline import OfflinePoint, Text
@@ -44,7 +44,7 @@ def _job(facts: Facts, options: LaunchOptions, has_model: bool) -> Job:
     setup = whole_setup(facts, model, cards[0], options.setup)
     subject = Subject(PromptFiles(facts.workspace, fetch=not options.dry_run), model, setup.variables())
     points = []
-    for kind in OFFLINE_KINDS:
+    for kind in PROMPT_KINDS:
         try:
             points.append(_with_own_pictures(WORKLOADS[kind].prepare(WorkOptions(), subject)))
         except InputError as error:

@@ -23,7 +23,7 @@ from llmdyno.plan.recipes import RecipeChoices
 from llmdyno.plan.request import Request, by_setup, prepare_points, settings_for
 from llmdyno.plan.setup import Setup
 from llmdyno.plan.tuned import with_profile
-from llmdyno.plan.unused import unused_setup_flags, unused_work_flags
+from llmdyno.plan.unused import unused_container_flags, unused_settings, unused_work_flags
 from llmdyno.results.store import scan_runs
 from llmdyno.worker.protocol import BUILTIN_RUNNERS
 from llmdyno.workloads.base import Prepared, Workload
@@ -236,7 +236,8 @@ class Planner:
             context_limit=described.context_limit if described else None,
             least_context=self.least_context,
         ).build()
-        self._warn(*unused_setup_flags(work.asked, job), *_own_script(work, job), *_short_timeout(work, job))
+        self._warn(*unused_settings(work.asked, job), *unused_container_flags(self.options, work.asked, job))
+        self._warn(*_own_script(work, job), *_short_timeout(work, job))
         first = work.requests[0]
         if first.runner and not cards[0].matches(first.runner):
             message = f"{first.key} was written for {first.runner}: its image may lack code for {cards[0].gpu.name}."
@@ -257,7 +258,8 @@ class Planner:
         key = model.name, slot.gpu.folder
         if key not in self._scales:
             folder = self.facts.workspace.logs / slot.gpu.folder / self.facts.model_folders[model.name, model.ordinal]
-            runs, _ = scan_runs(folder)
+            runs, unreadable = scan_runs(folder)
+            self._warn(*(error.to_notice() for error in unreadable))
             self._scales[key] = calibration(pace, [run.result for run in runs[-CALIBRATION_RUNS:]])
         return self._scales[key]
 

@@ -26,6 +26,7 @@ from llmdyno.worker.engines.base import Engine
 from llmdyno.worker.engines.flags import DRAFT_MODEL
 from llmdyno.worker.secret_shapes import secrets_in
 from llmdyno.workloads.base import Prepared, Workload
+from llmdyno.workloads.offline import Embedding
 
 TOO_LONG = "the points are longer than the context"
 LAUNCH_TIMEOUT_S = 2 * 3600
@@ -113,6 +114,9 @@ class JobBuilder:
             script=(*first.script, *args) if first.script else (),
             engine=self.engine.name,
             settings=settings,
+            settings_origin={
+                name: own.origin for name, own in setup.settings.items() if name in settings and name != "tp"
+            },
             args=args,
             env=shown,
             env_origin={name: value.origin for name, value in env.items()},
@@ -140,10 +144,11 @@ class JobBuilder:
 
     def _image(self, runtime: str) -> str | None:
         kind, slot = RUNTIMES[runtime], self.cards[0]
-        if self.setup.mounts and not kind.takes_mounts:
+        in_image = kind.runs_in_image(slot.runtime_options)
+        if self.setup.mounts and not (kind.takes_mounts and in_image):
             hint = "On bare metal, set PYTHONPATH or LD_LIBRARY_PATH with --env."
             raise InputError("--mount needs a container.", hint)
-        if not kind.runs_in_image(slot.runtime_options):
+        if not in_image:
             return None
         image = self.setup.image or self.engine.default_image(slot.gpu.arch, slot.gpu.vendor)
         if image is None:
@@ -190,10 +195,9 @@ class JobBuilder:
         if not self.workload.starts_engine:
             return {}
         given = self.setup.setting_values()
-        usual = {"prefix_caching": False, "embedding": self.model.type == "embedding", "seed": self.options.seed}
-        # The first mention of `given` only puts the user's settings first.
-        settings = {"tp": 1} | given | usual | settings_for(self.points) | given
-        settings["tp"] = self.setup.size("tp", self.engine)
+        usual = {"prefix_caching": False, "embedding": self.model.type == Embedding.name, "seed": self.options.seed}
+        settings = usual | settings_for(self.points) | given | {"tp": self.setup.size("tp", self.engine)}
+        settings = {name: settings[name] for name in ("tp", *given, *settings)}  # for the reader, the user's come first
         if context := self._context(settings.get("max_model_len"), args):
             settings["max_model_len"] = context
         return settings

@@ -5,8 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from llmdyno.config.flags import FLAGS, flag_name
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.errors import Notice, ignored_flag
 from llmdyno.plan.job import Job
+from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.setup import SETTING_VARIABLES, Setup
 from llmdyno.worker.engines import engine_named
 from llmdyno.worker.engines.flags import UnsupportedSetting, asks_for_something
@@ -40,9 +42,17 @@ def _is_for_servers(key: str) -> bool:
     return key in Serving.flags and key not in ("isl", "osl")
 
 
-def unused_setup_flags(asked: Setup, job: Job) -> Iterator[Notice]:
-    if job.image is None and asked.origins.get("image", "").startswith("--"):
+def unused_container_flags(options: LaunchOptions, asked: Setup, job: Job) -> Iterator[Notice]:
+    if job.image is not None:
+        return
+    if asked.origins.get("image", "").startswith("--"):
         yield ignored_flag("--image", "the job runs on bare metal")
+    for key in ("memory_limit", "run_as_root"):
+        if key in options.runtime_options and not RUNTIMES[job.runtime].uses_images:
+            yield ignored_flag(flag_name(key), "the job runs on bare metal")
+
+
+def unused_settings(asked: Setup, job: Job) -> Iterator[Notice]:
     engine = engine_named(job.engine)
     raw = engine.settings_in(job.args)
     for name, setting in asked.settings.items():
@@ -57,5 +67,5 @@ def unused_setup_flags(asked: Setup, job: Job) -> Iterator[Notice]:
         elif asks_for_something(setting.value) and setting.value != "none":
             with suppress(UnsupportedSetting):
                 others = {other: value for other, value in job.settings.items() if other != name}
-                if engine.flags_for(job.settings) == engine.flags_for(others) and name not in job.settings_origin:
+                if engine.flags_for(job.settings) == engine.flags_for(others):
                     yield ignored_flag(flag, f"it changes nothing in {engine.name} here")

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +33,6 @@ _BATCH_ID = re.compile(r"\d{8}-\d{6}-")
 class Run:
     dir: Path
     result: Result
-
-    @cached_property
-    def raw(self) -> dict[str, Any]:
-        """For readers that still take a result as a dict."""
-        return self.result.to_json()
 
     def to_json(self) -> Json:
         return self.result.to_json() | {"dir": str(self.dir)}

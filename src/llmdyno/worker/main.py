@@ -22,7 +22,7 @@ def main(launch: Path) -> None:
 
     context = Context(launch)
     try:
-        if context.spec["task"] != "script":
+        if not context.spec["script"]:
             from .kernels.activation import activate
 
             activate(context)

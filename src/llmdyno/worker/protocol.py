@@ -34,7 +34,7 @@ BUILTIN_RUNNERS = {
     "deepseek_ocr.py": "image-to-text",
     "embedding.py": "embedding",
 }
-WORKLOADS = tuple(BUILTIN_RUNNERS.values())
+PROMPT_KINDS = tuple(BUILTIN_RUNNERS.values())  # each has a file in yaml/prompts/
 
 
 class Spec(TypedDict):

@@ -76,6 +76,7 @@ class Workload(Generic[P]):
     flags: frozenset[str] = frozenset()  # the fields of WorkOptions that it uses; any other gets a warning
     headlines: tuple[str, ...] = ()  # a run is judged by the first of these that it has
     columns: tuple[str, ...] = ()  # the metrics of the closing table
+    required_packages: tuple[str, ...] = ()  # in place of the engine's, for a task that does not start it
 
     selectable = False  # by --type, and by `type` in models.yaml
     is_benchmark = True  # its figures are a model's speed, which reports rank

@@ -15,7 +15,7 @@ from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError
 from llmdyno.hub.pictures import fetch_picture
 from llmdyno.text import read_bytes
-from llmdyno.worker.protocol import WORKLOADS
+from llmdyno.worker.protocol import PROMPT_KINDS
 
 MAX_PICTURE_BYTES = 128 * 2**20
 
@@ -45,14 +45,14 @@ def load_dataset(workspace: Workspace, named: str, base: Path | None = None) -> 
     path = next(
         (folder / path for folder in (base, workspace.root) if base and folder and (folder / path).exists()), path
     )
-    if named in WORKLOADS:
+    if named in PROMPT_KINDS:
         prompts = _requests(load_prompts(workspace, named))
     elif not path.exists():
         raise InputError(
-            f"There are no prompts at {path}.", f"Name a JSONL or ShareGPT file, or {', '.join(WORKLOADS)}."
+            f"There are no prompts at {path}.", f"Name a JSONL or ShareGPT file, or {', '.join(PROMPT_KINDS)}."
         )
     elif path.suffix.lower() in (".yaml", ".yml"):
-        kind = path.stem if path.stem in WORKLOADS else "multimodal"
+        kind = path.stem if path.stem in PROMPT_KINDS else "multimodal"
         prompts = _requests(load_prompts(workspace, kind, path))
     else:
         prompts = read_dataset(path)

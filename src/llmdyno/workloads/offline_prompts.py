@@ -9,7 +9,7 @@ from llmdyno.config.prompts import Picture, Prompt, load_prompts
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import DynoError, Failure, InputError
 from llmdyno.hub.pictures import fetch_picture
-from llmdyno.worker.protocol import WORKLOADS
+from llmdyno.worker.protocol import PROMPT_KINDS
 from llmdyno.workloads.datasets import load_dataset
 from llmdyno.workloads.options import WorkOptions
 
@@ -43,7 +43,7 @@ def prompts_path(workspace: Workspace, options: WorkOptions) -> Path | None:
     path = Path(options.prompts).expanduser()
     if options.prompts_beside and (options.prompts_beside / path).exists():
         path = options.prompts_beside / path
-    if options.prompts in WORKLOADS and not path.is_file():
+    if options.prompts in PROMPT_KINDS and not path.is_file():
         return workspace.yaml_file(f"prompts/{options.prompts}")
     return path.resolve()
 

@@ -7,5 +7,6 @@ class Probe(Workload[Point]):
     name = task = "probe"
     point_type = Point
     headlines = columns = ("read_bandwidth",)
+    required_packages = ("torch",)
     is_benchmark = False
     steady_load = False  # its load changes from test to test, and the clock with it

@@ -8,6 +8,7 @@ import msgspec
 from llmdyno.errors import InputError, notice
 from llmdyno.worker.load.spec import PERCENTILES, Load
 from llmdyno.workloads.base import Point, Prepared, Workload, describe_lengths
+from llmdyno.workloads.offline import Embedding
 from llmdyno.workloads.options import WorkOptions
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ class Serving(Workload[ServingPoint]):
             options = replace(options, prompts=dataset.name, endpoint=dataset.endpoint_for(options.endpoint))
             inputs[dataset.name] = str(subject.files.file_of(dataset))
             pictures = dataset.pictures
-        elif subject.model.type == "embedding":
+        elif subject.model.type == Embedding.name:
             options = replace(options, endpoint=options.endpoint or "embeddings")
         point = serving_point(options)
         settings: dict[str, Any] = {

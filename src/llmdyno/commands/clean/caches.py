@@ -46,7 +46,7 @@ class Uses:
         launches = [str(note.get("launch")) for note in Here(cache).holders().values()] if os.name == "posix" else []
         uses = cls(rule, busy=any((cache / "launches" / launch).exists() for launch in launches))
         for run in runs:
-            for key in (_repository(run.raw["model"]), _image_of(run)):
+            for key in (_repository(run.result.model), _image_of(run)):
                 uses.last[key] = max(uses.last.get(key, 0), made_at(run))
         uses.needed = {_image_of(run): "in a baseline" for run in baselines}
         for batch in spared:
@@ -65,7 +65,7 @@ class Uses:
 
 
 def _image_of(run: Run) -> str:
-    return _image_key((run.raw.get("setup") or {}).get("image_id"))
+    return _image_key(run.result.setup.image_id)
 
 
 def _last_touched(folder: Path) -> float:

@@ -104,7 +104,7 @@ class LocalRuntime(Runtime):
         if job.gpu.host:
             raise InputError(f"{job.gpu.name} is on {job.gpu.host}, where jobs run in Docker.", "Leave out --runtime.")
         python = engine_python(job, self.folders)
-        needed = ["torch"] if job.task == "probe" else engine_named(job.engine).required_packages
+        needed = job.workload.required_packages or engine_named(job.engine).required_packages
         probe = (
             "import sys, importlib.util as u;"
             "print(*([n for n in sys.argv[1:] if not u.find_spec(n)] + ['Python 3.10'] * (sys.version_info < (3, 10))))"

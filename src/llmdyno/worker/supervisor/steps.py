@@ -20,7 +20,7 @@ def commands(launch: Path, spec: Spec) -> list[list[str]]:
         python = str(requirements_env(spec) / "bin" / "python")
         if not (requirements_env(spec) / "installed").exists():
             before.append([*work, "requirements"])
-    main = [python, *spec["script"]] if spec["task"] == "script" else [*work, spec["task"]]
+    main = [python, *spec["script"]] if spec["script"] else [*work, spec["task"]]
     if spec["trace"] == "rocprof":
         from ..rocprof import wrap
 
