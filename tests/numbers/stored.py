@@ -7,9 +7,14 @@ import statistics
 from datetime import datetime, timedelta
 
 from llmdyno.files import safe_name
+from llmdyno.results.store import read_run
+from llmdyno.results.verdicts import Side, Verdict, write_conclusion
 from llmdyno.worker.sensors import COLUMNS
 
 QUIET = (100, 100.5, 99.5, 100.2, 99.8)
+COLD = {"code": "cold-compile-cache", "message": "It was cold."}
+HOT = {"code": "throttled", "message": "It was hot."}
+LEFT_OUT = "In B, 1 of 2 launches left out: failed (gpu-fault)."
 PROSE = [
     (
         "Why is the sky blue?",
@@ -77,6 +82,37 @@ def write_run(logs, serial, figures=QUIET, gpu="RX 7900 XTX", model="Qwen/Qwen3-
     folder.mkdir(parents=True)
     (folder / "result.json").write_text(json.dumps(result))
     return folder
+
+
+def rewrite(folder, **changes):
+    file = folder / "result.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+    return folder
+
+
+def write_own(logs, serial, point, metrics, **changes):
+    """A run that has these metrics and no others."""
+    launches = [{"kind": "timed", "status": "ok", "metrics": metrics}]
+    return rewrite(write_run(logs, serial, **changes), point=point, metrics=metrics, launches=launches)
+
+
+def write_judged(logs):
+    """An A/B in which a launch of B failed, and a run that has no part in it."""
+    write_run(logs, 9, model="other")
+    failure = {"cause": "gpu-fault", "evidence": "", "advice": ""}
+    folders = [write_run(logs, at, [100], batch=1, side=side, series=side) for at, side in enumerate("AB")]
+    folders.append(write_run(logs, 2, [], batch=1, side="B", series="B", status="failed", failure=failure))
+    a, b, _ = (read_run(folder).result for folder in folders)
+    case = {"gpu": a.gpu, "model": a.model}
+    verdict = Verdict(
+        **case, point="text", metric="output_throughput", verdict="slower", ratio=0.8, interval=(0.7, 0.9)
+    )
+    verdict.a = Side(**case, figures=[100], runs=[a.id])
+    verdict.b = Side(**case, figures=[80], runs=[b.id], left_out=["failed (gpu-fault)"])
+    verdict.differences = [{"what": "host", "a": "secret-box", "b": "other-box"}]
+    (logs / ".batches" / a.batch).mkdir(parents=True)
+    write_conclusion(logs / ".batches" / a.batch, [verdict], {}, 4)
+    return folders
 
 
 def write_telemetry(folder):

@@ -2,7 +2,17 @@ import shutil
 
 import pytest
 
-from tests.numbers.stored import write_nights, write_run, write_sweep, write_telemetry
+from tests.numbers.stored import (
+    COLD,
+    HOT,
+    LEFT_OUT,
+    write_judged,
+    write_nights,
+    write_own,
+    write_run,
+    write_sweep,
+    write_telemetry,
+)
 from tests.support.cli import missing, shared_file
 from tests.support.in_process import llmdyno
 
@@ -120,6 +130,24 @@ def test_it_fits_a_phone_and_follows_the_theme(visit, report):
     assert brightness() < 40
     page.click("#theme")
     assert brightness() > 220
+
+
+def test_verdicts_notes_and_a_scripts_own_metrics(visit, tmp_path):
+    metrics = {"script_s": 9.0, "step_ms": 12.5, "accuracy": 0.91}
+    write_own(
+        tmp_path, 20, {"id": "script", "workload": "script"}, metrics, model="own", engine="script", warnings=[COLD]
+    )
+    write_run(tmp_path, 21, model="hot", warnings=[HOT])
+    write_judged(tmp_path)
+    llmdyno("report", tmp_path, "-o", tmp_path / "r.html")
+    page = visit(tmp_path / "r.html")
+    assert "1 with warnings" in page.inner_text("main > p") and "1 slower" in page.inner_text("main > p")
+    assert LEFT_OUT in page.inner_text("#verdicts")
+    for section in ("results", "runs"):
+        own = page.locator(f"#{section} tr", has_text="accuracy").inner_text()
+        assert all(words in own for words in ("step_ms", "12.5 ms", "accuracy 0.910")) and "cold" not in own
+        assert "slower" in page.inner_text(f"#{section}")
+    assert not any(words in page.inner_text("main") for words in ("Throughput", "script · script"))
 
 
 def test_a_real_trace_gives_kernels_and_a_roofline(visit, tmp_path):

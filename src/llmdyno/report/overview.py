@@ -1,6 +1,5 @@
 """What a report says about many runs at once. The HTML and the Markdown both show this; runs go by their index."""
 
-import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -92,16 +91,21 @@ class Overview:
     def _cases(self) -> dict[tuple[str, str], list[int]]:
         """The runs of each model and work, at any load."""
 
+        keys: dict[int, str] = {}  # skimmed runs share their points
+
         def case(index: int) -> tuple[str, str]:
-            return self.results[index].model, work_key(self.results[index].point, "conc", "rate")
+            model, point = self.results[index].model, self.results[index].point
+            if id(point) not in keys:
+                keys[id(point)] = work_key(point, "conc", "rate")
+            return model, keys[id(point)]
 
         return grouped(self.benchmarks, case)
 
-    def _setup(self, index: int) -> str:
+    def _setup(self, index: int) -> Hashable:
         result = self.results[index]
         setup = result.setup
-        names = [result.engine, result.label, result.side, result.point.server]
-        return json.dumps([*names, setup.url, setup.image, setup.args, setup.env, setup.mounts], sort_keys=True)
+        names = result.engine, result.label, result.side, result.point.server
+        return names, setup.url, setup.image, tuple(setup.args), frozenset(setup.env.items()), tuple(setup.mounts)
 
     def _build(self, index: int) -> object:
         """What may change under a set-up's name from one night to the next."""
@@ -127,8 +131,11 @@ class Overview:
         builds = {self._setup(index): self._build(index) for index in kept}
         seen = {(self._setup(index), load_text(self.results[index])) for index in kept}
         for index in reversed(indexes):
-            setup, load = self._setup(index), load_text(self.results[index])
-            if (setup, load) not in seen and builds.get(setup) == self._build(index):
+            setup = self._setup(index)
+            if setup not in builds:
+                continue
+            load = load_text(self.results[index])
+            if (setup, load) not in seen and builds[setup] == self._build(index):
                 seen.add((setup, load))
                 kept.append(index)
         return sorted(kept)
