@@ -14,7 +14,7 @@ from llmdyno.worker.sensors import COLUMNS
 QUIET = (100, 100.5, 99.5, 100.2, 99.8)
 COLD = {"code": "cold-compile-cache", "message": "It was cold."}
 HOT = {"code": "throttled", "message": "It was hot."}
-LEFT_OUT = "In B, 1 of 2 launches left out: failed (gpu-fault)."
+LEFT_OUT = "Left out of B: 1 of 2 launches (failed (gpu-fault))."
 PROSE = [
     (
         "Why is the sky blue?",

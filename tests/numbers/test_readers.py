@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import llmdyno as package
-from llmdyno.execute.updates import Update
+from llmdyno.execute.updates import Phase
 from llmdyno.report.live import LiveView
 from llmdyno.report.markup import escape
 from llmdyno.report.run_table import show_runs
@@ -162,7 +162,7 @@ def test_reports_and_exports_carry_verdicts_and_sides(judged, logs):
         [side, "slower", "output_throughput", 0.8, 0.7, 0.9, LEFT_OUT] for side in "ABB"
     ]
     assert frame[columns].iloc[3].isna().all()
-    assert f"| slower ({LEFT_OUT}) | Output | -20.0% (-30.0% to -10.0%) |" in markdown()
+    assert f"| slower. {LEFT_OUT} | Output | -20.0% (-30.0% to -10.0%) |" in markdown()
     assert [(verdict["verdict"], verdict["leftOut"]) for verdict in page_data()["verdicts"]] == [("slower", LEFT_OUT)]
     for command in ("export", "report"):
         assert [verdict["ratio"] for verdict in llmdyno_json(command)["verdicts"]] == [0.8]
@@ -261,7 +261,7 @@ def test_progress_calls_a_card_what_the_table_calls_it():
     view = LiveView()
     with redirect_stdout(io.StringIO()) as text, view.showing(jobs):
         for each in jobs:
-            view.tell(Update("phase", each, "starting"))
+            view.tell(Phase(each, "starting"))
     assert re.findall(r" (.*)  m: starting", text.getvalue()) == ["RX 7900 XTX", "MI300X", "MI300X-2"]
 
 

@@ -162,7 +162,8 @@ def tar_of(*members):
     return io.BytesIO(stream.getvalue())
 
 
-def test_only_plain_files_below_the_target_are_unpacked(tmp_path):
+def test_only_plain_files_below_the_target_are_unpacked(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("unpacked")
     (target := tmp_path / "deep/target").mkdir(parents=True)
     (tmp_path / "private").write_text("private")
     outside = ["../up", str(tmp_path / "absolute"), "a/../../up"]

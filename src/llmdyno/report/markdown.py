@@ -17,7 +17,7 @@ from llmdyno.report.columns import (
 )
 from llmdyno.report.markup import code_block, escape, remark_tables, titled_table
 from llmdyno.report.overview import Overview, Sweep
-from llmdyno.report.verdicts import change_text, left_out_of, metric_title
+from llmdyno.report.verdicts import change_text, detail_of, left_out_of, metric_title
 from llmdyno.results.doubts import Remarks
 from llmdyno.results.pooling import pooled
 from llmdyno.results.result import Result
@@ -151,9 +151,9 @@ def _verdicts(verdicts: Sequence[Verdict]) -> list[str]:
     rows = []
     for verdict in sorted(verdicts, key=lambda verdict: verdict.batch or "", reverse=True)[:ROWS]:
         case = " · ".join(filter(None, (verdict.model, verdict.gpu, verdict.work)))
-        word = " ".join(filter(None, (verdict.verdict, left_out_of(verdict) and f"({left_out_of(verdict)})")))
+        word = ". ".join(filter(None, (verdict.verdict, left_out_of(verdict))))
         codes = ", ".join(dict.fromkeys(warning["code"] for warning in verdict.warnings))
-        rows.append([case, word, metric_title(verdict), change_text(verdict), verdict.message, codes, verdict.batch])
+        rows.append([case, word, metric_title(verdict), change_text(verdict), detail_of(verdict), codes, verdict.batch])
     return _table("Verdicts", ["Run", "Verdict", "Metric", "B against A", "Detail", "Warnings", "Batch"], rows)
 
 

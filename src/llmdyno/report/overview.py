@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from llmdyno.analysis.pareto import load_level, tradeoffs
+from llmdyno.analysis.soundness import allowed, conducts_of, find_fault
 from llmdyno.analysis.statistics import compare_samples
 from llmdyno.metrics import direction
 from llmdyno.report.columns import engine_of, load_text
@@ -168,13 +169,14 @@ class Overview:
     def _history(self, indexes: list[int]) -> History:
         before, newest = (self.results[index] for index in indexes[-2:])
         metric = self.metrics[indexes[-1]] or ""
-        old, new = before.tally(metric), newest.tally(metric)
+        higher_is_better = direction(metric) is not False
+        old, new = conducts_of([before], [newest], metric)
         ratio, verdict = None, "inconclusive"
-        if old.figures and new.figures:
-            comparison = compare_samples(old.figures, new.figures, higher_is_better=direction(metric) is not False)
-            ratio, verdict = comparison.ratio, comparison.verdict
-        if new.left_out and verdict != "slower":  # those that are left are no fair sample
-            verdict = "inconclusive"
+        if old.figures and new.figures and min(*old.figures, *new.figures) > 0:
+            comparison = compare_samples(old.figures, new.figures, higher_is_better=higher_is_better)
+            ratio = comparison.ratio
+            if allowed(comparison.verdict, find_fault(old, new, metric, higher_is_better)):
+                verdict = comparison.verdict
         return History(newest.model, work_text(newest.point), indexes[-HISTORY_LENGTH:], ratio, verdict)
 
     @cached_property

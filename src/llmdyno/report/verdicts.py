@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from llmdyno.analysis.soundness import Conduct, left_out_text
 from llmdyno.metrics import metric_named
 from llmdyno.results.result import Result
-from llmdyno.results.verdicts import Side, Verdict
+from llmdyno.results.verdicts import Verdict
 
 _BEST_FIRST = ("faster", "same", "missing", "inconclusive", "slower")  # any other is worse than these
 
@@ -60,21 +61,24 @@ def launches_left_out(reasons: Sequence[str], counted: int) -> str | None:
     return f"{len(reasons)} of {total} launch{'es' if total > 1 else ''} left out: {causes}"
 
 
-def _losses(side: Side) -> list[str]:
-    losses = []
-    if launches := launches_left_out(side.left_out, len(side.figures)):
-        losses.append(launches)
-    if side.failed_requests:
-        losses.append(f"{side.failed_requests:,} of {side.requests or side.failed_requests:,} requests failed")
-    if side.short_replies:
-        losses.append(f"{side.short_replies:,} of the replies ended early")
-    return losses
+def _left_out(verdict: Verdict) -> list[str]:
+    sentences = []
+    for name, side in (("A", verdict.a), ("B", verdict.b)):
+        if side:
+            requests, failed = side.requests or 0, side.failed_requests or 0
+            conduct = Conduct(figures=side.figures, left_out=side.left_out, requests=requests, failed_requests=failed)
+            sentences.append(left_out_text(name, conduct))
+    return [sentence for sentence in sentences if sentence]
 
 
 def left_out_of(verdict: Verdict) -> str | None:
-    """The launches and requests that are not behind it, side by side."""
-    parts = []
-    for name, side in (("A", verdict.a), ("B", verdict.b)):
-        if side and (losses := _losses(side)):
-            parts.append(f"In {name}, {'; '.join(losses)}.")
-    return " ".join(parts) or None
+    """The launches and requests that are not behind it."""
+    return " ".join(_left_out(verdict)) or None
+
+
+def detail_of(verdict: Verdict) -> str:
+    """Its message, for where `left_out_of` already stands beside it."""
+    message = verdict.message
+    for sentence in _left_out(verdict):
+        message = message.replace(f" {sentence}", "")
+    return message

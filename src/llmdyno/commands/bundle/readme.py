@@ -3,7 +3,7 @@
 from llmdyno.metrics import format_figure, metric_named
 from llmdyno.report.columns import own_metrics
 from llmdyno.report.markup import code_block, escape, titled_table
-from llmdyno.report.verdicts import left_out_of
+from llmdyno.report.verdicts import detail_of, left_out_of
 from llmdyno.results.result import Result
 from llmdyno.results.verdicts import Verdict
 
@@ -35,7 +35,7 @@ def _facts(result: Result) -> dict[str, object]:
 def render_readme(result: Result, verdicts: list[Verdict], notes: list[str], reruns: bool) -> str:
     lines = [f"# {escape(result.model)} on {escape(result.gpu)}", ""]
     lines += titled_table("The run", ["Fact", "Value"], [row for row in _facts(result).items() if row[1]], level=2)
-    rows = [(verdict.verdict, left_out_of(verdict), verdict.message) for verdict in verdicts]
+    rows = [(verdict.verdict, left_out_of(verdict), detail_of(verdict)) for verdict in verdicts]
     lines += titled_table("Its verdicts", ["Verdict", "Left out", "Detail"], rows, level=2)
     lines += titled_table("Its variables", ["Name", "Value"], result.setup.env.items(), level=2)
     lines += ["`run/` has its result and logs.", ""]

@@ -15,7 +15,15 @@ from llmdyno.metrics import KEY_METRICS, metric_named
 from llmdyno.report import details
 from llmdyno.report.columns import engine_of, own_metrics
 from llmdyno.report.overview import Overview
-from llmdyno.report.verdicts import VerdictIndex, change_text, launches_left_out, left_out_of, metric_title, severity
+from llmdyno.report.verdicts import (
+    VerdictIndex,
+    change_text,
+    detail_of,
+    launches_left_out,
+    left_out_of,
+    metric_title,
+    severity,
+)
 from llmdyno.results.doubts import SPEEDS, Kinds, doubted_by, kinds_of
 from llmdyno.results.pooling import pooled
 from llmdyno.results.result import Result, Tally
@@ -160,9 +168,10 @@ def _metric(name: str) -> Json:
 
 
 def _verdict(verdict: Verdict) -> Json:
-    shown = ("batch", "baseline", "gpu", "model", "work", "verdict", "ratio", "message", "differences", "warnings")
+    shown = ("batch", "baseline", "gpu", "model", "work", "verdict", "ratio", "differences", "warnings")
     return {
         **{key: getattr(verdict, key) for key in shown},
+        "message": detail_of(verdict),
         "severity": severity(verdict),
         "metric": metric_title(verdict),
         "change": change_text(verdict),

@@ -50,7 +50,7 @@ function matrixEntry(run, chosen, top, withSetup) {
   const [low, high] = run.intervals[name] ?? [];
   const share = !chosen && valueOf(run, "decode_bandwidth_share");
   return h("a.cell", { href: run.href }, variant,
-    !chosen && headlines.length > 1 && soft(metricLabel(name)),
+    !chosen && (headlines.length > 1 || run.own.includes(name)) && soft(metricLabel(name)),
     h("span.big", {}, shown(run, name)),
     h("div.meter", {}, h("i", { style: `width:${percent(value)};background:${gpuColor(run)}` }),
       low && h("b", { style: `left:${percent(low)};right:calc(100% - ${percent(high)})` })),
