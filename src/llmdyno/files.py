@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 MAX_NAME_BYTES = 200
 # Artifact uploads refuse most of these; the rest separate paths, or cannot be typed.
 _UNSAFE = re.compile(r'[\s/\\":<>|*?\x00-\x1f\x7f-\x9f\ud800-\udfff]')
+_DRAFT = re.compile(r"\.(?:(?P<pid>\d+)-)?[0-9a-f]+\.tmp")
 
 
 def short_hash(text: str, length: int = 8) -> str:
@@ -30,10 +31,26 @@ def safe_name(name: str, suffix: str = "") -> str:
     return part + suffix
 
 
+def draft_beside(path: Path) -> Path:
+    """A hidden name under which to make something. It says who made it, so that `resume` can clear what a kill left."""
+    return path.with_name(f".{os.getpid()}-{uuid.uuid4().hex}.tmp")
+
+
+def is_draft(path: Path) -> bool:
+    return bool(_DRAFT.fullmatch(path.name))
+
+
+def is_abandoned_draft(path: Path) -> bool:
+    found = _DRAFT.fullmatch(path.name)
+    if not found:
+        return False
+    return found["pid"] is None or not os.path.exists(f"/proc/{found['pid']}")
+
+
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o666) -> None:
     """After a crash or a power cut, `path` holds the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = draft_beside(path)
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)

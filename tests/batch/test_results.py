@@ -129,7 +129,7 @@ def test_a_terminal_gets_a_live_line_for_each_gpu(cards, workspace, runner):
             shown += os.read(ours, 65536)
     os.close(ours)
 
-    assert b"RX_7900_XTX  [red]m: running (" in shown and b"\r\nRX_9070_XT   [red]m: running (" in shown
+    assert b"RX 7900 XTX  [red]m: running (" in shown and b"\r\nRX 9070 XT   [red]m: running (" in shown
 
 
 def test_off_linux_run_says_why_it_cannot(monkeypatch, capsys):

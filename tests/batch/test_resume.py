@@ -16,22 +16,6 @@ from tests.support.batches import files_holding, in_background, list_models, log
 from tests.support.cli import llmdyno, llmdyno_json
 
 
-@pytest.fixture
-def gated(workspace, runner, tmp_path):
-    """Models a, b and c, of which b waits for the gate. Gives a function that opens it, and one that lists starts."""
-    script = runner(
-        f"""
-        import os, sys, time
-        open("{tmp_path}/starts", "a").write(sys.argv[2])
-        print("began", sys.argv[2], os.getpid(), os.getppid(), os.environ.get("X"), len(os.environ.get("A_KEY", "")))
-        while sys.argv[2] == "b" and not os.path.exists("{tmp_path}/gate"): time.sleep(0.05)
-        """
-    )
-    list_models(workspace, *({"name": name, "script": script, "env": {"X": "planned"}} for name in "abc"))
-    yield (tmp_path / "gate").touch, (tmp_path / "starts").read_text
-    (tmp_path / "gate").touch()
-
-
 def test_detach_status_stop_and_resume_as_first_planned(workspace, gated, runner):
     open_gate, starts = gated
     (workspace / "random.py").write_text("raise ImportError")  # the current folder must not shadow a module

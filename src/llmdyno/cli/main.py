@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from llmdyno import __version__
+from llmdyno.cli.process import open_standard_streams, restart_in_utf8
 from llmdyno.errors import EXIT_INTERRUPTED, DynoError, HostError, InputError, Unreachable, suggest
 
 # Each name is a module of this package, with a function `command` or, for sub-commands, a Typer `app`.
@@ -51,6 +52,8 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+# These do their work whether or not anybody reads what they print. The others end when their reader does.
+LAUNCHING = {"quickstart", *SECTIONS["Measure"], "stop", "resume", "compare", "baseline", "bisect"} - {"shell"}
 _EXAMPLES = """
 Examples:
   llmdyno run --dry-run                   show what would run
@@ -111,6 +114,16 @@ def _dispatch(arguments: list[str]) -> None:
     if name not in COMMANDS:
         raise InputError(f"No such command: '{name}'.", suggest(name, COMMANDS))
 
+    if name in LAUNCHING:
+        from llmdyno.orchestrator.terminal import undying_output
+
+        with undying_output():
+            _run_command(name, shared, rest)
+    else:
+        _run_command(name, shared, rest)
+
+
+def _run_command(name: str, shared: list[str], rest: list[str]) -> None:
     command = load_command(name, all_flags="--help-all" in rest)
     rest = ["--help" if word == "--help-all" else word for word in rest]
     rest = rest[:1] + shared + rest[1:] if hasattr(command, "commands") else shared + rest
@@ -118,18 +131,20 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def _fail(error: DynoError) -> int:
+    from llmdyno.orchestrator.terminal import undying_output
     from llmdyno.report.console import json_wanted, print_json, printable
 
-    print(printable(f"error: {error.message}" + (f"\n{error.hint}" if error.hint else "")), file=sys.stderr)
-    if json_wanted():
-        print_json({"error": {"message": error.message, "hint": error.hint, "exit_code": error.exit_code}})
+    with undying_output():
+        print(printable(f"error: {error.message}" + (f"\n{error.hint}" if error.hint else "")), file=sys.stderr)
+        if json_wanted():
+            print_json({"error": {"message": error.message, "hint": error.hint, "exit_code": error.exit_code}})
     return error.exit_code
 
 
 def main(arguments: list[str] | None = None, dispatch: Callable[[list[str]], None] = _dispatch) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
+    if arguments is None:
+        restart_in_utf8()
+    open_standard_streams()
     try:
         dispatch(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:

@@ -11,6 +11,7 @@ from llmdyno.cli.options import JsonFlag, WorkspaceOption
 def command(
     *,
     batch: Annotated[str | None, typer.Argument(help="Its id or label. [default: the latest interrupted one]")] = None,
+    failed: Annotated[bool, flag("--failed", None, "Run the jobs that failed again too.")] = False,
     detach: Annotated[bool, flag("--detach", None, "Run in the background.")] = False,
     files: dict[str, str | None],
     as_json: JsonFlag = False,
@@ -21,7 +22,8 @@ def command(
     \b
     llmdyno resume
     llmdyno resume nightly --detach
+    llmdyno resume --failed
     """
     from llmdyno.commands.resume import resume
 
-    raise typer.Exit(resume(batch, detach, files))
+    raise typer.Exit(resume(batch, detach, files, failed))

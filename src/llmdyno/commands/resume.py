@@ -4,30 +4,37 @@ import os
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
 from llmdyno.commands.status import open_batches
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import DynoError, InputError, Unreachable
+from llmdyno.errors import DynoError, HostError, InputError, Unreachable, notice
 from llmdyno.execute.batch import STOP, Batch, batch_ids
 from llmdyno.execute.prepare import image_key
+from llmdyno.execute.restore import clear_drafts
 from llmdyno.execute.sites.machines import Machines
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.orchestrator import kept_secrets
-from llmdyno.orchestrator.drivers import driver_of
+from llmdyno.orchestrator.drivers import DRIVERS, driver_of
 from llmdyno.orchestrator.facts import load_vault, require_linux
 from llmdyno.orchestrator.session import Session, Stopped
 from llmdyno.orchestrator.start import detach
+from llmdyno.plan.job import Job
 from llmdyno.report.console import json_wanted, print_json, say
+from llmdyno.workloads.script import edited_files
 
 STOP_WAIT_S = 180
 RECENT = 10  # an older batch is resumed only by name
 
 
-def _take_over(workspace: Workspace, batch: Batch, to_run: bool) -> Session:
+def _take_over(workspace: Workspace, batch: Batch, to_run: list[Job]) -> Session:
+    if batch.has_moved and batch.owner_pid() not in (None, os.getpid(), os.getppid()):
+        message = f"Batch {batch.id} is still being run from its old place, by process {batch.owner_pid()}."
+        raise HostError(message, f"End it with 'llmdyno stop {batch.id}'.")
     vault, _, hub_token = load_vault(workspace)
-    kept_secrets.restore(workspace, batch, vault, needed=to_run)
+    kept_secrets.restore(workspace, batch, vault, to_run)
     batch.claim()
     return Session(workspace, batch, vault, vault.values.get("--env:HF_TOKEN", hub_token))
 
@@ -51,12 +58,15 @@ def _find_cards_again(session: Session) -> None:
             batch.jobs[index] = session.locate(job)
 
 
-def _latest_to_resume(workspace: Workspace) -> str:
-    if not (ids := batch_ids(workspace.logs)):
+def _latest_to_resume(workspace: Workspace, failed_too: bool) -> str:
+    ids = batch_ids(workspace.logs)
+    if not ids:
         raise InputError(f"There is no batch in {workspace.logs}.", "Start one with 'llmdyno run'.")
     for batch_id in reversed(ids[-RECENT:]):
         with suppress(InputError):
-            if Batch.open(workspace.logs, batch_id).summary()["state"] == "interrupted":
+            batch = Batch.open(workspace.logs, batch_id)
+            state = batch.summary()["state"]
+            if state == "interrupted" or (failed_too and state == "finished" and batch.failed()):
                 return batch_id
     return ids[-1]
 
@@ -70,16 +80,49 @@ def _restore_images(session: Session) -> None:
                 session.runtimes.of(job).restore_image(job, batch.images[key], batch.id, say)
 
 
-def resume(name: str | None, in_background: bool, ci_files: dict[str, str | None]) -> int:
+def _failed_jobs(batch: Batch) -> list[Job]:
+    driver = DRIVERS.get(batch.plan.command)
+    if driver and not driver.runs_failed_again:
+        message = f"Batch {batch.id} is of '{driver.title}', whose later steps rest on which of its trials failed."
+        raise InputError(message, "Leave out --failed, or start it anew.")
+    return batch.failed()
+
+
+def _warn_of_edits(session: Session) -> None:
+    """A job runs its script as it is now, while its result names the one that was planned."""
+    batch = session.batch
+    jobs = batch.unfinished() if batch.concluded else batch.jobs
+    for inputs, job in {tuple(job.inputs.values()): job for job in jobs if job.script}.items():
+        for name in edited_files(job.points[0], job.inputs, Workspace(Path(batch.plan.folders["workspace"]))):
+            message = f"{name} was edited after the batch was planned, so later launches may do other work."
+            session.warn(notice("script-edited", message))
+            session.executor.shared.edits.setdefault(inputs, []).append(notice("script-edited", message))
+
+
+def _check_runtimes(session: Session) -> None:
+    runnable = [job for job in session.batch.unfinished() if not job.failure]
+    for job in {(job.runtime, job.gpu.host, job.python): job for job in runnable}.values():
+        session.runtimes.of(job).check(job)
+
+
+def resume(name: str | None, in_background: bool, ci_files: dict[str, str | None], failed_too: bool = False) -> int:
     require_linux()
     workspace = Workspace.find()
-    batch = Batch.open(workspace.logs, name or _latest_to_resume(workspace))
-    session = _take_over(workspace, batch, to_run=True)
+    batch = Batch.open(workspace.logs, name or _latest_to_resume(workspace, failed_too))
+    failed = _failed_jobs(batch) if failed_too else []
+    session = _take_over(workspace, batch, to_run=[*batch.unfinished(), *failed])
+    if batch.has_moved:
+        say(f"The batch has moved, and goes on in {batch.plan.folders['workspace']}.")
+    for job in failed:
+        batch.log("reopened", job=job.id)
+    clear_drafts(batch)
+    batch.runs()  # which restores the results that are lost or damaged
+    _warn_of_edits(session)
     if in_background:
         return detach(batch)
-    batch.plan.state["ci_files"] = (batch.plan.state.get("ci_files") or {}) | {k: v for k, v in ci_files.items() if v}
-    for job in {(job.runtime, job.gpu.host, job.python): job for job in batch.unfinished() if not job.failure}.values():
-        session.runtimes.of(job).check(job)
+    asked_for = {kind: path for kind, path in ci_files.items() if path}
+    batch.plan.state["ci_files"] = (batch.plan.state.get("ci_files") or {}) | asked_for
+    _check_runtimes(session)
     _restore_images(session)
     _find_cards_again(session)
     say(f"Batch {batch.id}: {len(batch.unfinished())} of {len(batch.jobs)} jobs are unfinished.")
@@ -112,7 +155,7 @@ def stop(name: str | None) -> None:
         while batch.owner_elsewhere() and time.monotonic() < deadline:
             time.sleep(0.5)
     # Launches outlive their orchestrator, so there may be some to stop even though it is gone.
-    session = _take_over(workspace, batch, to_run=False)
+    session = _take_over(workspace, batch, to_run=[])
     session.executor.stop()
     try:
         with suppress(Stopped):

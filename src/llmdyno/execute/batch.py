@@ -1,6 +1,5 @@
 """A batch on disk: its plan, and an append-only journal from which its state is replayed."""
 
-import errno
 import json
 import os
 import platform
@@ -16,12 +15,16 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import psutil
 
-from llmdyno.errors import HostError, InputError, suggest
-from llmdyno.execute.journal import OpenLaunch, Record
-from llmdyno.files import safe_name, write_atomically, write_json
+from llmdyno.errors import HostError, InputError, notice, suggest
+from llmdyno.execute.host_trouble import DISK_ERRORS, disk_patience_s
+from llmdyno.execute.journal import Image, OpenLaunch, Record
+from llmdyno.execute.relocation import Relocation, current_folders
+from llmdyno.files import draft_beside, safe_name, write_atomically, write_json
+from llmdyno.hub.weights import Weights
 from llmdyno.plan.job import PLAN_FORMAT, Job, Plan
 from llmdyno.plan.upgrade import upgrade_job, upgrade_plan
 from llmdyno.results.store import LATEST, RESULT, Run, new_batch_id, read_run
+from llmdyno.stored import Json
 from llmdyno.workloads.base import Point
 
 if TYPE_CHECKING:
@@ -32,9 +35,8 @@ STOP = "stop"  # asks an owner on another machine to stop
 BEAT_S = 2
 SILENT_S = 120  # an owner elsewhere is taken for dead; NFS may show a file's time a minute late
 RESERVE_BYTES = 2**18  # freed when the disk fills, so that the journal and a result still fit
-DISK_WAIT_S = 30  # the job that filled the disk is being cleared away meanwhile
 OPEN_ENDED = ("tune", "compare_setups", "gate", "bisect")  # commands that add jobs as they go
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+SKIPS_MISSING_IMAGES = ("bisect",)  # commands that go on without an image that cannot be pulled
 
 
 def now_text() -> str:
@@ -48,6 +50,11 @@ class History:
     records: list[Record] = field(default_factory=list)  # of its launches that have ended
     open: OpenLaunch | None = None  # the launch that was started last, until it is collected
     statuses: list[str] | None = None  # of its runs, once they are final
+    finished_at: str | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return any(status != "ok" for status in self.statuses or ())
 
 
 def batch_ids(logs: Path) -> list[str]:
@@ -60,7 +67,11 @@ def batch_ids(logs: Path) -> list[str]:
 
 class Batch:
     def __init__(self, logs: Path, batch_id: str, plan: Plan) -> None:
-        self.logs, self.id, self.plan = logs, batch_id, plan
+        self.logs = logs
+        self.id = batch_id
+        self._stored_plan = plan
+        # Whoever runs the batch sets this, to get back a result that is lost or damaged.
+        self.restore_result: Callable[[Job, Point], None] | None = None
         self.folder = logs / ".batches" / batch_id
         self._writing = threading.Lock()
         self._claim: int | None = None
@@ -68,9 +79,10 @@ class Batch:
 
     @classmethod
     def create(cls, logs: Path, plan: Plan) -> "Batch":
-        batch = cls(logs, new_batch_id(), msgspec.structs.replace(plan, jobs=_numbered(plan.jobs, 0)))
+        plan = msgspec.structs.replace(plan, jobs=_numbered(plan.jobs, 0), folders=plan.folders | {"logs": str(logs)})
+        batch = cls(logs, new_batch_id(), plan)
         # Made under a hidden name, so that a batch that can be seen always has its plan and its owner.
-        final, batch.folder = batch.folder, batch.folder.with_name(f".{batch.id}")
+        final, batch.folder = batch.folder, draft_beside(batch.folder)
         write_atomically(batch.folder / PLAN, msgspec.json.encode(batch.plan))
         batch.claim()
         batch.folder = batch.folder.rename(final)
@@ -104,20 +116,27 @@ class Batch:
         raise InputError(f"There is no batch '{name}' in {logs}.", suggest(name, ids[-10:]) or "Start one with 'run'.")
 
     def _replay(self) -> None:
-        self.jobs = list(self.plan.jobs)
-        self.history = {job.id: History() for job in self.jobs}
-        self.images: dict[str, Image] = {}
-        self.notes: list[dict[str, Any]] = []
-        self.concluded = self.plan.command not in OPEN_ENDED
         self._replayed_bytes = self._journal_bytes()
-        if self._replayed_bytes:
-            with (self.folder / JOURNAL).open("rb") as journal:
-                for line in journal:
-                    try:
-                        entry = json.loads(line)
-                    except ValueError:
-                        continue  # cut short by a power cut or a full disk
-                    self._apply(entry)
+        entries = self._read_journal() if self._replayed_bytes else []
+        places = [self._stored_plan.folders] + [entry["folders"] for entry in entries if _is_a_move(entry)]
+        here = current_folders(places[-1], self.logs)
+        self.has_moved = here != places[-1]  # since it was last run
+        relocation = Relocation(places[0], here)
+        self.plan = self._stored_plan
+        if relocation:
+            self.plan = msgspec.convert(relocation.paths(json.loads(msgspec.json.encode(self.plan))), Plan)
+        self.jobs: list[Job] = []
+        self.history: dict[str, History] = {}
+        self._positions: dict[str, int] = {}
+        self._add_jobs(self.plan.jobs)
+        self.images: dict[str, Image] = {}
+        self.notes: list[Json] = []
+        self.concluded = not self.is_open_ended
+        for entry in entries:
+            if _is_a_move(entry):
+                relocation = Relocation(entry["folders"], here)
+            with suppress(LookupError, TypeError, ValueError):  # what a damaged entry stood for is done again
+                self._apply(self._relocated(entry, relocation) if relocation else entry)
 
     def _journal_bytes(self) -> int:
         try:
@@ -125,53 +144,88 @@ class Batch:
         except FileNotFoundError:
             return 0
 
-    def _apply(self, entry: dict[str, Any]) -> None:
+    def _read_journal(self) -> list[Json]:
+        entries = []
+        with (self.folder / JOURNAL).open("rb") as journal:
+            for line in journal:
+                try:
+                    entry = json.loads(line)
+                except ValueError:
+                    continue  # cut short by a power cut or a full disk
+                if isinstance(entry, dict):
+                    entries.append(entry)
+        return entries
+
+    def _relocated(self, entry: Json, relocation: Relocation) -> Json:
+        kind = entry["event"]
+        if kind == "collected" or (kind == "launch" and self.job(entry["job"]).gpu.host):
+            return entry  # it tells what was, or its paths are another machine's
+        moved: Json = relocation.paths(entry)
+        if kind == "launch":
+            moved["launch"]["was_moved"] = moved["launch"]["handle"] != entry["launch"]["handle"]
+        elif kind == "image":
+            moved["key"] = relocation.text(entry["key"])
+        return moved
+
+    def _add_jobs(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self._positions[job.id] = len(self.jobs)
+            self.history[job.id] = History()
+            self.jobs.append(job)
+
+    def _apply(self, entry: Json) -> None:
         kind = entry["event"]
         if kind == "jobs":
-            added = msgspec.convert(list(map(upgrade_job, entry["jobs"])), list[Job])
-            self.jobs += added
-            self.history |= {job.id: History() for job in added}
+            self._add_jobs(msgspec.convert(list(map(upgrade_job, entry["jobs"])), list[Job]))
         elif kind == "image":
             self.images[entry["key"]] = entry["image"]
-        elif kind == "launch":
-            self.history[entry["job"]].open = msgspec.convert(entry["launch"], OpenLaunch)
-        elif kind == "collected":
-            self.history[entry["job"]].open = None
-            self.history[entry["job"]].records.append(msgspec.convert(entry["record"], Record))
-        elif kind == "finished":
-            self.history[entry["job"]].statuses = entry["statuses"]
         elif kind == "note":
             self.notes.append(entry["note"])
         elif kind == "concluded":
             self.concluded = True
+        elif kind == "weights":
+            job = _with_weights(self.job(entry["job"]), msgspec.convert(entry["weights"], Weights))
+            self.jobs[self._positions[job.id]] = job
+        elif "job" in entry:
+            self._apply_to_history(entry, self.history[entry["job"]])
+
+    def _apply_to_history(self, entry: Json, history: History) -> None:
+        kind = entry["event"]
+        if kind == "launch":
+            history.open = msgspec.convert(entry["launch"], OpenLaunch)
+        elif kind == "collected":
+            history.records.append(msgspec.convert(entry["record"], Record))
+            history.open = None
+        elif kind == "finished":
+            history.statuses = msgspec.convert(entry["statuses"], list[str])
+            history.finished_at = entry.get("time")
+            history.open = None
+        elif kind == "reopened":
+            history.statuses = None
+            self.concluded = not self.is_open_ended
+            for record in history.records:
+                record.superseded = True
 
     def log(self, event: str, **fields: Any) -> None:
         entry = {"event": event, "time": now_text(), **msgspec.to_builtins(fields)}
 
         def append() -> None:
-            with (self.folder / JOURNAL).open("a+b") as journal:
-                size = journal.tell()
-                torn = size and os.pread(journal.fileno(), 1, size - 1) != b"\n"
-                journal.write((b"\n" if torn else b"") + json.dumps(entry).encode() + b"\n")
-                journal.flush()
-                os.fsync(journal.fileno())
-
-        def attempt() -> None:
-            with self._writing:
-                append()
+            with self._writing, (self.folder / JOURNAL).open("a+b", buffering=0) as journal:
+                _append_line(journal.fileno(), json.dumps(entry).encode())
                 self._apply(entry)
 
-        self.despite_full_disk(attempt)
+        self.despite_disk_trouble(append)
 
-    def despite_full_disk(self, write: Callable[[], None]) -> None:
-        deadline = time.monotonic() + DISK_WAIT_S
+    def despite_disk_trouble(self, write: Callable[[], None]) -> None:
+        """Try a write until the disk takes it. The job that filled the disk may be being cleared away meanwhile."""
+        deadline = time.monotonic() + disk_patience_s()
         while True:
             try:
                 return write()
             except OSError as error:
-                if error.errno not in DISK_FULL or time.monotonic() > deadline:
+                if error.errno not in DISK_ERRORS or time.monotonic() > deadline:
                     raise
-                (self.folder / RESERVE).unlink(missing_ok=True)
+                self._free_reserve()
                 time.sleep(0.2)
 
     def append_jobs(self, jobs: Sequence[Job]) -> list[Job]:
@@ -184,6 +238,23 @@ class Batch:
         """Something that a command wants to find in `notes` after a resume."""
         self.log("note", note=fields)
 
+    @property
+    def is_open_ended(self) -> bool:
+        return self.plan.command in OPEN_ENDED
+
+    @property
+    def skips_missing_images(self) -> bool:
+        return self.plan.command in SKIPS_MISSING_IMAGES
+
+    def job(self, job_id: str) -> Job:
+        return self.jobs[self._positions[job_id]]
+
+    def run_count(self) -> int:
+        return sum(len(job.points) for job in self.jobs)
+
+    def failed(self) -> list[Job]:
+        return [job for job in self.jobs if self.history[job.id].has_failed]
+
     def unfinished(self) -> list[Job]:
         return [job for job in self.jobs if self.history[job.id].statuses is None]
 
@@ -193,8 +264,25 @@ class Batch:
 
     def runs(self, jobs: Sequence[Job] | None = None) -> list[Run]:
         """The results so far, in the plan's order."""
-        folders = [self.run_folder(job, point) for job in (self.jobs if jobs is None else jobs) for point in job.points]
-        return [read_run(folder) for folder in folders if (folder / RESULT).exists()]
+        runs = []
+        for job in self.jobs if jobs is None else jobs:
+            for point in job.points:
+                if run := self._read_run(job, point):
+                    runs.append(run)
+        return runs
+
+    def _read_run(self, job: Job, point: Point) -> Run | None:
+        folder = self.run_folder(job, point)
+        if self.restore_result is None:
+            return read_run(folder) if (folder / RESULT).exists() else None
+        if self.history[job.id].statuses is None and not os.path.lexists(folder / RESULT):
+            return None
+        with suppress(InputError):
+            return read_run(folder)
+        self.restore_result(job, point)
+        with suppress(InputError):
+            return read_run(folder)
+        return None
 
     def claim(self) -> None:
         """Become the one process that runs this batch."""
@@ -214,13 +302,24 @@ class Batch:
                 raise HostError(f"Batch {self.id} is being run by another process.", hint) from None
         self._claim = lock
         self._replay()  # the last owner may have written since we read
-        self.despite_full_disk(self.sign)
+        self.despite_disk_trouble(self.sign)
+        if self.has_moved:
+            self.log("moved", folders=self.plan.folders)
         (self.folder / SUMMARY).unlink(missing_ok=True)
         (self.folder / STOP).unlink(missing_ok=True)
+        self.keep_reserve()
+
+    def keep_reserve(self) -> None:
+        reserve = self.folder / RESERVE
         try:
-            (self.folder / RESERVE).write_bytes(bytes(RESERVE_BYTES))
+            if not reserve.exists():
+                reserve.write_bytes(bytes(RESERVE_BYTES))
         except OSError:
-            (self.folder / RESERVE).unlink(missing_ok=True)
+            self._free_reserve()
+
+    def _free_reserve(self) -> None:
+        with suppress(OSError):
+            (self.folder / RESERVE).unlink()
 
     def sign(self, pid: int | None = None) -> None:
         process = psutil.Process(pid)
@@ -228,10 +327,11 @@ class Batch:
 
     def release(self) -> None:
         """The summary lets `status` list a batch that is over without replaying it."""
-        (self.folder / RESERVE).unlink(missing_ok=True)
-        (self.folder / OWNER).unlink(missing_ok=True)
-        if not self._has_open_launch():
-            self.despite_full_disk(lambda: write_json(self.folder / SUMMARY, self.summary()))
+        self._free_reserve()
+        with suppress(OSError):  # the journal holds all that matters
+            (self.folder / OWNER).unlink(missing_ok=True)
+            if self.folder.exists() and not self._has_open_launch():
+                write_json(self.folder / SUMMARY, self.summary())
         self.unlock()
 
     def unlock(self) -> None:
@@ -290,6 +390,32 @@ class Batch:
         idle = "serving" if serving else "finished" if self.concluded and "unfinished" not in counts else "interrupted"
         about = {"batch": self.id, "command": self.plan.command, "label": self.plan.label}
         return about | {"state": "running" if running else idle, "runs": counts}
+
+
+def _append_line(journal: int, line: bytes) -> None:
+    """A line that fails is taken back. If only its end were missing, the next try would enter it twice."""
+    size = os.fstat(journal).st_size
+    is_torn = size > 0 and os.pread(journal, 1, size - 1) != b"\n"
+    data = (b"\n" if is_torn else b"") + line + b"\n"
+    try:
+        while data:
+            data = data[os.write(journal, data) :]
+        os.fsync(journal)
+    except OSError:
+        with suppress(OSError):
+            os.ftruncate(journal, size)
+        raise
+
+
+def _is_a_move(entry: Json) -> bool:
+    return entry.get("event") == "moved" and isinstance(entry.get("folders"), dict)
+
+
+def _with_weights(job: Job, weights: Weights) -> Job:
+    """For a job that was planned while the hub did not answer."""
+    message = "The hub did not answer when this job was planned, so its settings were not fitted to the card."
+    warnings = (*job.warnings, notice("not-fitted", message))
+    return msgspec.structs.replace(job, weights=weights, failure=None, warnings=warnings)
 
 
 def _start_of(process: psutil.Process) -> float:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llmdyno.errors import Notice, notice
+from llmdyno.execute.host_trouble import DISK_ERRORS
 from llmdyno.files import open_untrusted, regular_files, safe_name
 from llmdyno.results.store import RESULT
 from llmdyno.units import format_bytes
@@ -47,7 +48,8 @@ def drop_large_files(out: Path) -> list[Notice]:
     large = {path: size for path in regular_files(out) if (size := path.lstat().st_size) > CHUNK // 4}
     large = {path: size for path, size in large.items() if path.parent != out or path.name not in _NOT_KEPT}
     for path in large:
-        path.unlink()
+        with suppress(OSError):
+            path.unlink()
     names = ", ".join(path.name for path in list(large)[:5])
     message = f"To let the batch go on, this launch's large files were removed ({format_bytes(sum(large.values()))}): "
     return [notice("files-dropped", message + names)] if large else []
@@ -60,6 +62,7 @@ class Collector:
     own: str  # below each run, the folder for this launch's own files: "" where it is the only launch
     redactor: Redactor
     warnings: list[Notice] = field(default_factory=list)
+    met_disk_trouble: bool = False
 
     def collect(self, log: bytes, offsets: dict[str, int], timed: bool, library_logs: bool) -> None:
         """Harmless to repeat: each run's log is first cut back to its length before this launch."""
@@ -94,6 +97,7 @@ class Collector:
         try:
             yield
         except OSError as error:
+            self.met_disk_trouble = self.met_disk_trouble or error.errno in DISK_ERRORS
             if len(self.warnings) < 10:
                 message = f"{self.redactor.text(what)} could not be kept: {error.strerror}."
                 self.warnings.append(notice("file-lost", message))

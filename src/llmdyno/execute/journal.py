@@ -81,6 +81,7 @@ class OpenLaunch(Step, kw_only=True):
     offsets: dict[str, int]  # the length of each point's log before it
     timeout_s: float | None = None
     other_processes: list[str] = msgspec.field(default_factory=list, name="strangers")  # on its cards, at its start
+    was_moved: bool = False  # its workspace has moved since it started
 
 
 class PointReport(msgspec.Struct, kw_only=True):
@@ -113,10 +114,17 @@ class Record(Step, kw_only=True):
     exit_code: int | None = None
     placement: Placement | None = None
     host_facts: Json = {}  # the machine's settings, as the launch found them
+    filled_the_disk: bool = False  # with its own files
+    superseded: bool = False  # `resume --failed` has come since, so what failed in it is to be done again
 
     @property
     def cause(self) -> str | None:
         return self.failure["cause"] if self.failure else None
+
+    def excuse_for_host(self, failure: Failure) -> None:
+        self.status = "interrupted"
+        self.failure = failure
+        self.again = "host"
 
 
 class Overrides(TypedDict, total=False):

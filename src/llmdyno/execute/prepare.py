@@ -6,11 +6,12 @@ import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from llmdyno.causes.diagnose import JobFacts, diagnose, is_transient
-from llmdyno.errors import DynoError, Unreachable
+from llmdyno.causes.diagnose import JobFacts, diagnose
+from llmdyno.errors import DynoError, Failure, Unreachable
 from llmdyno.execute.batch import Batch
+from llmdyno.execute.host_trouble import blamed_on_host, is_download_failure
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.runtimes.base import Image
 from llmdyno.execute.sites.base import patience_s
@@ -21,6 +22,7 @@ from llmdyno.plan.job import Job
 from llmdyno.units import format_bytes
 
 RETRY_DELAYS_S = (2, 10, 30)
+_CARD_FAILURES = ("host-unreachable", "device-missing")  # planning names these before any of the model's
 T = TypeVar("T")
 
 
@@ -28,75 +30,144 @@ def image_key(job: Job) -> str:
     return " ".join(str(part) for part in (job.runtime, job.gpu.host, job.image or job.engine, job.python))
 
 
+class HubLookupFailed(Exception):
+    """Its text is the traceback of the hub's client."""
+
+
 def error_text(error: BaseException) -> str:
     """As a log would show it, for the diagnosis."""
+    if isinstance(error, HubLookupFailed):
+        return str(error)
     if isinstance(error, DynoError | Unreachable):
         return str(error) if str(error).startswith("Error") else f"Error: {error}"
     return "".join(traceback.format_exception(error))
+
+
+def _diagnosis(error: Exception) -> Failure:
+    found = diagnose(error_text(error), JobFacts())
+    assert found is not None
+    return Failure(cause=found.cause, evidence=found.evidence, advice=found.advice)
+
+
+class Ready(NamedTuple):
+    job: Job  # with its weights, if it was planned without
+    image: Image
 
 
 class Preparer:
     def __init__(
         self, batch: Batch, runtimes: Runtimes, token: str | None, listener: Listener, stops: StopRequests
     ) -> None:
-        self.batch, self.runtimes, self.token, self.listener, self.stops = batch, runtimes, token, listener, stops
-        self.ready: dict[str, Future[Image]] = {}
+        self.batch = batch
+        self.runtimes = runtimes
+        self.token = token
+        self.listener = listener
+        self.stops = stops
+        self.ready: dict[str, Future[Ready]] = {}  # by job. One that cannot start at all has none.
         self.downloading: str | None = None
         self._outcomes: dict[Any, Future[Any]] = {}
+        self._is_down = False  # a download has had all of its tries, so the next ones do not wait again
 
     def begin(self, jobs: Sequence[Job]) -> None:
         """A thread for each host, so that a dead one holds up no other."""
         by_host: dict[str | None, list[Job]] = {}
         for job in jobs:
-            if not job.failure:
+            if not job.failure or self._may_find_weights(job):
                 self.ready[job.id] = Future()
                 by_host.setdefault(job.gpu.host, []).append(job)
         for own in by_host.values():
             threading.Thread(target=self._prepare_all, args=(own,), daemon=True).start()
+
+    def forget_failures(self) -> None:
+        for key, outcome in list(self._outcomes.items()):
+            if outcome.done() and outcome.exception():
+                del self._outcomes[key]
+
+    def _may_find_weights(self, job: Job) -> bool:
+        """The hub did not give them at planning. It is asked again if it was down then, or if the user asks."""
+        if not (job.failure and job.weights and job.weights.error):
+            return False
+        if job.failure["cause"] in _CARD_FAILURES:
+            return False
+        is_run_again = any(record.superseded for record in self.batch.history[job.id].records)
+        return is_run_again or is_download_failure(job.failure)
 
     def _prepare_all(self, jobs: list[Job]) -> None:
         # What needs no download comes first: those jobs can start, and their images are pinned at once.
         absent: set[str] = set()
         for fetch in (False, True):
             for job in jobs:
-                if self.stops or self.ready[job.id].done() or (not fetch and image_key(job) in absent):
+                ready = self.ready[job.id]
+                if self.stops or ready.done():
                     continue
                 try:
-                    image = self._image(job, fetch)
-                    if image is None:
-                        absent.add(image_key(job))
-                    elif fetch or not (job.weights and (job.weights.as_on_disk().missing or job.gpu.host)):
-                        self._weights(job)
-                        self.ready[job.id].set_result(image)
+                    if fetch or self._is_at_hand(job, absent):
+                        ready.set_result(self._prepare(job))
                 except Exception as error:  # it becomes the failure of the jobs that needed this
-                    self.ready[job.id].set_exception(error)
+                    ready.set_exception(error)
             self.listener(Download())
+
+    def _is_at_hand(self, job: Job, absent: set[str]) -> bool:
+        if job.failure or image_key(job) in absent:
+            return False
+        if self._image(job, fetch=False) is None:
+            absent.add(image_key(job))
+            return False
+        return not (job.weights and (job.weights.as_on_disk().missing or job.gpu.host))
+
+    def _prepare(self, job: Job) -> Ready:
+        if job.failure and job.weights:
+            job = self._find_weights(job, job.weights.name)
+        image = self._image(job, fetch=True)
+        assert image is not None
+        self._weights(job)
+        return Ready(job, image)
+
+    def _find_weights(self, job: Job, name: str) -> Job:
+        random = any(warning["code"] == "random-weights" for warning in job.warnings)
+
+        def look_up() -> hub.Weights:
+            found = hub.resolve(name, job.revision, self.runtimes.folders["hub"], self.token, weights=not random)
+            if found.error:
+                raise HubLookupFailed(found.error)
+            return found
+
+        self.batch.log("weights", job=job.id, weights=self._once((name, job.revision, random), look_up))
+        return self.batch.job(job.id)
 
     def _once(self, key: Any, work: Callable[[], T]) -> T:
         mine: Future[T] = Future()
-        if self._outcomes.setdefault(key, mine) is mine:
+        outcome = self._outcomes.setdefault(key, mine)
+        if outcome is mine:
             try:
                 mine.set_result(self._with_retries(work))
             except Exception as error:
                 mine.set_exception(error)
-        return self._outcomes[key].result()
+        return outcome.result()
 
     def _with_retries(self, work: Callable[[], T]) -> T:
-        delays, silent_until = list(RETRY_DELAYS_S), None
+        delays = [] if self._is_down else list(RETRY_DELAYS_S)
+        silent_until = None
         while True:
             try:
                 return work()
-            except Exception as error:
-                failure = diagnose(error_text(error), JobFacts())
-                if isinstance(error, Unreachable):
-                    silent_until = silent_until or time.monotonic() + patience_s()
-                    delay = RETRY_DELAYS_S[0] if time.monotonic() < silent_until else None
-                else:
-                    delay = delays.pop(0) if delays and failure and is_transient(failure) else None
-                if self.stops or delay is None:
+            except Unreachable as error:
+                silent_until = silent_until or time.monotonic() + patience_s()
+                if self.stops or time.monotonic() > silent_until:
                     raise
-                self.listener(Download(f"trying again in {delay} s: {failure and failure.evidence}"))
-                time.sleep(delay)
+                self._wait(RETRY_DELAYS_S[0], str(error))
+            except Exception as error:
+                trouble = blamed_on_host(error, _diagnosis(error))
+                if self.stops or not trouble:
+                    raise
+                if not delays:
+                    self._is_down = True
+                    raise
+                self._wait(min(delays.pop(0), patience_s()), trouble["evidence"])
+
+    def _wait(self, seconds: float, reason: str) -> None:
+        self.listener(Download(f"trying again in {seconds:g} s: {reason}"))
+        time.sleep(seconds)
 
     def _image(self, job: Job, fetch: bool) -> Image | None:
         key = image_key(job)
@@ -135,6 +206,7 @@ class Preparer:
         self.downloading = f"the download of {weights.name}"
         try:
             hub.download(weights, revision, self.token)
+            self._is_down = False
         finally:
             self.downloading = None
             over.set()

@@ -5,19 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno import __version__
-from llmdyno.errors import Notice, notice
+from llmdyno.errors import Failure, Notice, notice
 from llmdyno.execute.batch import Batch, now_text
 from llmdyno.execute.collect import LIBRARIES
 from llmdyno.execute.journal import Placement, Record
 from llmdyno.execute.prepare import image_key
 from llmdyno.execute.runtimes.staging import describe_gpu
-from llmdyno.execute.steps import PointProgress
+from llmdyno.execute.steps import PointProgress, progress_of
 from llmdyno.files import regular_files
 from llmdyno.plan.job import Job
 from llmdyno.results.doubts import with_doubts
 from llmdyno.results.host import add_facts
 from llmdyno.results.result import Annotations, CardFacts, Hardware, Launch, LibraryLog, Provenance, Result, TraceFile
 from llmdyno.results.review import review
+from llmdyno.results.store import link_newest, write_result
 from llmdyno.stored import Json
 from llmdyno.workloads.base import Point
 
@@ -27,6 +28,26 @@ _WHY_EMPTY = {
     "rocblas": "No GEMM went through rocBLAS.",
     "miopen": "No convolution went through MIOpen, as is usual for a text model.",
 }
+
+
+def build_results(batch: Batch, job: Job, for_now: Failure | None = None) -> list[Result]:
+    """One for each point. Those that are still to do get the failure `for_now`."""
+    results = []
+    points = progress_of(job, batch.history[job.id].records)
+    for point in job.points:
+        progress = points[point.id]
+        if for_now and progress.status == "ok" and len(progress.timed) < job.repeat:
+            progress.fail(for_now)
+        results.append(build_result(batch, job, point, progress))
+    return results
+
+
+def store_results(batch: Batch, job: Job, results: list[Result]) -> None:
+    batch.folder.stat()  # a workspace that has moved must not be made again in its old place
+    for point, result in zip(job.points, results, strict=True):
+        folder = batch.run_folder(job, point)
+        write_result(folder, result)
+        link_newest(folder)
 
 
 def build_result(batch: Batch, job: Job, point: Point, progress: PointProgress) -> Result:
@@ -198,11 +219,11 @@ def _why_empty(job: Job, library: str) -> str:
 
 def _launch_warnings(name: str, records: list[Record], progress: PointProgress) -> Iterator[Notice]:
     for record in records:
-        was_replaced = record.again and record not in progress.timed and progress.status == "ok"
+        was_replaced = (record.again or record.superseded) and record not in progress.timed and progress.status == "ok"
         if not was_replaced:
             yield from record.warnings
     for record in records:
-        if name in record.points:
+        if name in record.points and (record in progress.timed or not record.superseded):
             yield from record.points[name].warnings
 
 
@@ -210,8 +231,8 @@ def _profile_warnings(job: Job, name: str, records: list[Record], result: Result
     """The timed figures stand, whatever happened after them."""
     traced = {trace["kind"] for trace in result.traces}
     for record in records:
-        if record.again == "host":
-            continue  # it is run again
+        if record.again == "host" or (record.superseded and name not in record.points):
+            continue  # it was made again
         was_last_point = record.began == name and name in record.points and not record.again
         if record.failure and (was_last_point or record.kind == "profile"):
             when = "The profile launch" if record.kind == "profile" else "After its timed window the launch"

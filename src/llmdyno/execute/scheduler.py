@@ -7,10 +7,12 @@ from queue import Empty, SimpleQueue
 
 from llmdyno.errors import DynoError, Unreachable, notice
 from llmdyno.execute.batch import BEAT_S, Batch
-from llmdyno.execute.job_runner import JobRunner, Shared
+from llmdyno.execute.host_trouble import DiskWatch, unwritable
+from llmdyno.execute.job_runner import JobRunner
 from llmdyno.execute.prepare import Preparer, error_text
 from llmdyno.execute.queue import CardQueues
 from llmdyno.execute.runtimes import Runtimes
+from llmdyno.execute.shared import Postponement, Shared
 from llmdyno.execute.sites.base import patience_s
 from llmdyno.execute.updates import Listener, Phase, StopRequests, Warned
 from llmdyno.plan.env import Vault
@@ -24,7 +26,8 @@ class Executor:
     def __init__(self, batch: Batch, runtimes: Runtimes, vault: Vault, token: str | None, listener: Listener) -> None:
         self.batch, self.listener, self.stops = batch, listener, StopRequests()
         preparer = Preparer(batch, runtimes, token, listener, self.stops)
-        self.shared = Shared(batch, runtimes, preparer, vault, listener, self.stops)
+        self.shared = Shared(batch, runtimes, preparer, vault, listener, self.stops, DiskWatch(batch.folder))
+        self._last_finished = 0.0  # when a job last got its final results
         self._ended: SimpleQueue[Job | None] = SimpleQueue()
         self._running: dict[str, Job] = {}
         self._promised: dict[str | None, int] = {}  # RAM, by host, to the jobs that are running
@@ -38,18 +41,33 @@ class Executor:
 
     def run(self) -> None:
         """Until every job has had its turn, or a stop. May be called again after jobs were appended."""
-        history = self.batch.history
+        postponed = self.shared.postponed
+        jobs = [job for job in self.batch.unfinished() if job.id not in postponed]
+        self._run_all(jobs)
+        # What stopped a job may have passed while the others ran.
+        again = [job for job in jobs if self._deserves_another_turn(job)]
+        if again and not self.stops:
+            for job in again:
+                del postponed[job.id]
+            self.shared.preparer.forget_failures()
+            self._run_all([self.batch.job(job.id) for job in again])
+
+    def _deserves_another_turn(self, job: Job) -> bool:
+        postponement = self.shared.postponed.get(job.id)
+        return postponement is not None and postponement.may_pass and postponement.time < self._last_finished
+
+    def _run_all(self, jobs: list[Job]) -> None:
         # What an earlier orchestrator left running holds its cards, so it comes first, and is collected even on a stop.
-        jobs = sorted(self.batch.unfinished(), key=lambda job: history[job.id].open is None)
+        jobs = sorted(jobs, key=lambda job: not self._is_open(job))
         self.shared.preparer.begin(jobs)
         queues = CardQueues(jobs)
         while True:
-            while job := next((job for job in queues.heads() if history[job.id].open or self._may_start(job)), None):
+            while job := self._next_to_begin(queues):
                 queues.take(job)
                 self._begin(job)
             waiting = bool(queues.heads())
             if not self._running and (not waiting or self.stops):
-                return self.shared.chores.finish()
+                break
             if self.batch.beat():
                 self.stop()
             with suppress(Empty):
@@ -57,6 +75,16 @@ class Executor:
                     del self._running[ended.id]
                     self._promised[ended.gpu.host] -= ended.ram_bytes
                     queues.done(ended)
+        self.shared.background.finish()
+
+    def _is_open(self, job: Job) -> bool:
+        return self.batch.history[job.id].open is not None
+
+    def _next_to_begin(self, queues: CardQueues) -> Job | None:
+        for job in queues.heads():
+            if self._is_open(job) or self._may_start(job):
+                return job
+        return None
 
     def _begin(self, job: Job) -> None:
         self._running[job.id] = job
@@ -66,8 +94,12 @@ class Executor:
     def _run_job(self, job: Job) -> None:
         try:
             JobRunner(self.shared, job).run()
+            if self.batch.history[job.id].statuses is not None:
+                self._last_finished = time.monotonic()
         except Exception as error:  # such as a disk that stays full; the journal still holds, so a resume finishes it
             text = self.shared.vault.redactor().text(str(error) if isinstance(error, OSError) else error_text(error))
+            if isinstance(error, OSError):
+                self.shared.postponed[job.id] = Postponement(unwritable(text), stops_every_job=True)
             message = f"{job.model} on {job.gpu.name} has no result yet: {text}"
             self.listener(Warned(notice("job-unfinished", message)))
         finally:

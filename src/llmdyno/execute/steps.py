@@ -38,6 +38,10 @@ def progress_of(job: Job, records: list[Record]) -> dict[str, PointProgress]:
 
 def _count(progress: PointProgress, record: Record, name: str) -> None:
     report = record.points.get(name)
+    if record.superseded:
+        if report and not report.failure and not report.void:
+            progress.timed.append(record)
+        return
     passing = report.void if report else record.again == "transient"
     if passing and progress.retries < MAX_RETRIES:
         progress.retries += 1
@@ -65,8 +69,9 @@ def next_launch(job: Job, records: list[Record]) -> Step | None:
     if fewest < job.repeat:
         asked = [name for name, count in launches_of.items() if count == fewest]
         return _timed_step(job, len(records), fewest, asked)
-    if _has_profile_launch(job) and not any(map(_is_spent_profile, records)):
-        return _profile_step(job, len(records), fewest, list(launches_of))
+    unprofiled = [name for name in launches_of if not _was_profiled(name, records)]
+    if _has_profile_launch(job) and unprofiled:
+        return _profile_step(job, len(records), fewest, unprofiled)
     return None
 
 
@@ -74,8 +79,12 @@ def _has_profile_launch(job: Job) -> bool:
     return job.workload.profiling == "after" and job.profile in ("full", "rocprof")
 
 
-def _is_spent_profile(record: Record) -> bool:
-    return record.kind == "profile" and record.again not in ("interrupted", "host")
+def _was_profiled(name: str, records: list[Record]) -> bool:
+    """Even by a launch that failed, which is not made again."""
+    for record in records:
+        if record.kind == "profile" and name in record.asked and record.again not in ("interrupted", "host"):
+            return True
+    return False
 
 
 def _timed_step(job: Job, index: int, repeat: int, asked: list[str]) -> Step:
@@ -112,5 +121,5 @@ def _profile_step(job: Job, index: int, repeat: int, asked: list[str]) -> Step:
 def time_left(job: Job, records: list[Record]) -> float | None:
     if job.timeout_s is None:
         return job.launch_timeout_s
-    spent = sum(record.seconds for record in records if not record.again)
+    spent = sum(record.seconds for record in records if not record.again and not record.superseded)
     return max(0.1, job.timeout_s - spent)

@@ -20,6 +20,7 @@ class Driver:
     only_prints: bool = False  # once its jobs have run, so `show` can call `drive` again
     judges: bool = False  # it ends in verdicts, and its `drive` writes nothing but through `session.run`
     exits_by_runs: bool = False  # with 1 if a run failed, and else with 0
+    runs_failed_again: bool = True  # not where later steps were chosen because a job failed
 
 
 DRIVERS = {
@@ -31,7 +32,7 @@ DRIVERS = {
     "bisect": Driver("llmdyno.commands.bisect", "bisect", judges=True),
     "probe": Driver("llmdyno.commands.probe", "probe", exits_by_runs=True),
     "serve": Driver("llmdyno.commands.serve", "serve"),
-    "tune": Driver("llmdyno.tune.driver", "tune"),
+    "tune": Driver("llmdyno.tune.driver", "tune", runs_failed_again=False),
 }
 
 

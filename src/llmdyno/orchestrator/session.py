@@ -1,13 +1,15 @@
 """A batch's life in one process. Commands differ only in the jobs that they plan and in their `drive` function."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, notice
+from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, HostError, Notice, notice
 from llmdyno.execute.batch import Batch
+from llmdyno.execute.restore import restore_result
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.scheduler import Executor
 from llmdyno.orchestrator import kept_secrets
@@ -20,12 +22,17 @@ from llmdyno.report.live import LiveView
 from llmdyno.report.run_table import show_runs
 from llmdyno.results.store import Run
 from llmdyno.results.verdicts import Verdict, write_conclusion
+from llmdyno.workloads.base import Point
 
 ORCHESTRATOR_LOG = "orchestrator.log"
 
 
 class Stopped(Exception):
     """The user stopped the batch."""
+
+
+class Postponed(Stopped):
+    """The host's state stopped jobs on which the command's next step rests, so it concludes nothing yet."""
 
 
 @dataclass
@@ -48,37 +55,67 @@ class Session:
         self.view = LiveView()
         self.locate: Callable[[Job], Job] = lambda job: job  # a resume's finds the cards again
         self.executor = Executor(batch, self.runtimes, vault, hub_token, self.view.tell)
+        batch.restore_result = self._restore_result
+
+    def warn(self, warning: Notice) -> None:
+        if warning not in self.view.warnings:
+            self.view.warnings.append(warning)
+            warn([warning])
+
+    def _restore_result(self, job: Job, point: Point) -> None:
+        if warning := restore_result(self.batch, job, point):
+            self.warn(warning)
 
     def run(self, more: Sequence[Job] = ()) -> list[Run]:
         """Add jobs, run all that are unfinished, and give the results of the added ones, or with none, of all."""
-        added = self.batch.append_jobs(list(map(self.locate, more))) if more else None
-        if added:
+        added = None
+        if more:
+            added = self.batch.append_jobs([self.locate(job) for job in more])
             kept_secrets.keep(self.workspace, self.batch, self.vault)
-        with self.view.showing(self.batch.unfinished()):
+        postponed = self.executor.shared.postponed
+        jobs = [job for job in self.batch.unfinished() if job.id not in postponed]
+        with self.view.showing(jobs):
             self.executor.run()
+        if gone := self.executor.shared.disks.batch_is_gone():
+            raise HostError(gone["evidence"], f"{gone['advice']} 'llmdyno resume {self.batch.id}' then goes on.")
+        self._say_what_stopped_jobs()
         if self.executor.stops:
             raise Stopped
+        if self.batch.is_open_ended and self._host_stopped(jobs):
+            raise Postponed
         return self.batch.runs(added)
+
+    def _host_stopped(self, jobs: list[Job]) -> bool:
+        """Whether the trouble is more than one model's download, beside which other jobs ran."""
+        postponed = self.executor.shared.postponed
+        stopped = [postponed[job.id] for job in jobs if job.id in postponed]
+        if not stopped:
+            return False
+        return len(stopped) == len(jobs) or any(postponement.stops_every_job for postponement in stopped)
 
     def conduct(self, resumed: bool = False) -> int:
         """Drive the batch to its end, report on it, and give the exit code."""
-        batch = self.batch
-        with surviving(batch.folder / ORCHESTRATOR_LOG, self.executor.stop):
+        with surviving(self.batch.folder / ORCHESTRATOR_LOG, self.executor.stop):
             try:
                 if resumed:
                     self.executor.clear_leftovers()
-                try:
-                    conclusion = driver_of(batch.plan.command).drive(self)
-                    if not batch.concluded:
-                        batch.log("concluded")
-                except Stopped:
-                    show_runs(batch.runs(), analyses=False)
-                    conclusion = Conclusion(exit_code=EXIT_INTERRUPTED)
+                conclusion = self._drive()
                 if resumed:
                     self.executor.clear_leftovers()  # a killed orchestrator's last request may have landed since
                 return self._conclude(conclusion)
             finally:
                 self.close()
+
+    def _drive(self) -> Conclusion:
+        batch = self.batch
+        try:
+            conclusion: Conclusion = driver_of(batch.plan.command).drive(self)
+        except Stopped as stop:
+            show_runs(batch.runs(), analyses=False)
+            return Conclusion(exit_code=EXIT_HOST_NOT_READY if isinstance(stop, Postponed) else EXIT_INTERRUPTED)
+        if not batch.concluded and not batch.unfinished():
+            batch.log("concluded")
+        return conclusion
 
     def close(self) -> None:
         if self.batch.concluded and not self.batch.unfinished() and not self.executor.stops:
@@ -111,7 +148,14 @@ class Session:
             return conclusion.exit_code
         if not batch.jobs:
             return EXIT_HOST_NOT_READY
-        return EXIT_JOB_FAILED if left or any(not run.result.is_ok for run in runs) else EXIT_OK
+        lost = any(warning["code"] == "result-lost" for warning in self.view.warnings) and len(runs) < batch.run_count()
+        return EXIT_JOB_FAILED if left or lost or any(not run.result.is_ok for run in runs) else EXIT_OK
+
+    def _say_what_stopped_jobs(self) -> None:
+        """Their results say it too, unless the disk took none."""
+        reasons = Counter(postponement.failure["evidence"] for postponement in self.executor.shared.postponed.values())
+        for evidence, count in reasons.items():
+            self.warn(notice("left-for-resume", f"Jobs that wait for 'resume': {count}. {evidence}"))
 
     def _store(self, conclusion: Conclusion) -> None:
         try:

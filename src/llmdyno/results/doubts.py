@@ -61,6 +61,7 @@ DOUBTS: dict[str, Kinds] = {
     "format-emulated": NOTHING,
     "library-logging": SPEEDS,
     "may-not-fit": NOTHING,
+    "not-fitted": NOTHING,
     "other-card": EVERYTHING,
     "random-weights": _only(Figures.OUTPUTS, Figures.SPECULATION),
     "smoke": SPEEDS | {Figures.START_UP, Figures.ENERGY},
@@ -93,6 +94,7 @@ DOUBTS: dict[str, Kinds] = {
     "unsteady": SPEEDS,
     # The work
     "bad-metrics-file": EVERYTHING,
+    "script-edited": EVERYTHING,
     "no-decode": _only(Figures.THROUGHPUT, Figures.TPOT, Figures.ITL),
     "prefix-cache-hit": SPEEDS - {Figures.TPOT, Figures.ITL},
     # A serving load

@@ -34,7 +34,7 @@ class Progress:
         return {"format": folder.FORMAT, **about, **summarise(tuner, self.manifest.order), "notes": self.bench.remarks}
 
     def _keep(self, state: dict[str, Any]) -> None:
-        self.batch.despite_full_disk(lambda: write_json(self.batch.folder / folder.STATE, state))
+        self.batch.despite_disk_trouble(lambda: write_json(self.batch.folder / folder.STATE, state))
 
     def update(self, tuner: Tuner) -> None:
         new, self.said = tuner.changes[self.said :], len(tuner.changes)

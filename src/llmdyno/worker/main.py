@@ -1,4 +1,4 @@
-"""The worker's entry:  python <launch>/in supervise | work TASK | shell [COMMAND...]"""
+"""The worker's entry:  python <launch>/in supervise | reap | work TASK | shell [COMMAND...]"""
 
 import os
 import sys
@@ -12,6 +12,11 @@ def main(launch: Path) -> None:
         from .supervisor.launch import Supervisor
 
         sys.exit(Supervisor(launch).run())
+    if role == "reap":
+        from .supervisor.watchdog import reap
+
+        reap()
+        return
     if role == "shell":
         from .supervisor.launch import take_secrets
 

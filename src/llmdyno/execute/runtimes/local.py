@@ -95,6 +95,13 @@ def visibility(job: Job) -> dict[str, str]:
     return {"HIP_VISIBLE_DEVICES": numbers, "CUDA_VISIBLE_DEVICES": numbers}
 
 
+def _is_same_launch(named: str, folder: str) -> bool:
+    """A process keeps the path that it was started with, though its workspace may have moved since."""
+    if named == folder:
+        return True
+    return os.path.basename(named) == os.path.basename(folder) and not os.path.exists(named)
+
+
 class LocalRuntime(Runtime):
     def __init__(self, site: Site, folders: dict[str, Path]) -> None:
         super().__init__(site, folders)
@@ -195,7 +202,7 @@ class LocalRuntime(Runtime):
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 sessions[process] = os.getsid(process.pid)
-                if process.environ().get("LLMDYNO_LAUNCH") == handle["folder"]:
+                if _is_same_launch(process.environ().get("LLMDYNO_LAUNCH", ""), handle["folder"]):
                     marked.append(process)
         own = {sessions[process] for process in marked} - {os.getsid(0)}
         for process, session in sessions.items():

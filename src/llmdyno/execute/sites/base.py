@@ -14,9 +14,9 @@ class User(NamedTuple):
     name: str
 
 
-def patience_s() -> float:
+def patience_s(usual: float = 300) -> float:
     """How long Docker or a host may stay silent. A card gets a tenth of it to reset."""
-    return float(os.environ.get("LLMDYNO_PATIENCE") or 300)
+    return float(os.environ.get("LLMDYNO_PATIENCE") or usual)
 
 
 class Site(Protocol):

@@ -20,6 +20,7 @@ from . import lease, processes, steps
 from .child import Child
 from .log import BoundedLog
 from .stall import StallDetector
+from .watchdog import watching
 
 TICK_S = 0.5
 STOP_GRACE_S = 8
@@ -52,6 +53,7 @@ class Supervisor:
         self.reserve = launch / "reserve"
         self.waiting_for: dict[str, Any] | None = None
         self.events_read = 0
+        self.disk_was_full = False
         self.finished: tuple[float, int] | None = None
         self.wake, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -107,8 +109,24 @@ class Supervisor:
             host.stop()
         if self.record["code"] and processes.out_of_memory_kills() > kills:
             self.end("host-out-of-memory")
-        if self.record["code"] and os.statvfs(self.out).f_bavail == 0:
+        self._look_at_disk()
+        if self.disk_was_full and (self.record["code"] or self._lost_its_metrics()):
             self.end("disk-full")
+
+    def _look_at_disk(self) -> None:
+        """At every tick, since the room may be back by the time that the job has failed."""
+        with suppress(OSError):
+            disk = os.statvfs(self.out)
+            out_of_bytes = disk.f_blocks > 0 and disk.f_bavail == 0
+            out_of_inodes = disk.f_files > 0 and disk.f_favail == 0
+            self.disk_was_full = self.disk_was_full or out_of_bytes or out_of_inodes
+
+    def _lost_its_metrics(self) -> bool:
+        """A script that leaves the file for Python to close gets no error from a full disk, and exits with 0."""
+        try:
+            return (self.out / protocol.SCRIPT_METRICS).lstat().st_size == 0
+        except OSError:
+            return False
 
     def _set_up(self) -> None:
         processes.adopt_orphans()
@@ -133,17 +151,22 @@ class Supervisor:
 
     def _watch(self, command: list[str], leases: list[int]) -> None:
         env = {**os.environ, **self.secret_env, "PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1"}
-        child = Child(command, env, leases, self.wake, lambda data: self._store(self.redactor.feed(data)))
+        child = None
         try:
-            self._follow(child)
-            if self.record["ended"] in ("stalled", "timeout"):
-                stacks = self.redactor.mask(child.abort_with_stacks())
-                (self.out / protocol.STACKS).write_bytes(stacks)
-            elif child.code is None:
-                child.interrupt(STOP_GRACE_S)
+            with watching(self.launch) as mark:
+                child = Child(
+                    command, env | mark, leases, self.wake, lambda data: self._store(self.redactor.feed(data))
+                )
+                self._follow(child)
+                if self.record["ended"] in ("stalled", "timeout"):
+                    stacks = self.redactor.mask(child.abort_with_stacks())
+                    (self.out / protocol.STACKS).write_bytes(stacks)
+                elif child.code is None:
+                    child.interrupt(STOP_GRACE_S)
         finally:
-            self.record["survivors"] = child.kill_all()
-            self.record["code"] = self.finished[1] if self.finished else child.code
+            if child:
+                self.record["survivors"] = child.kill_all()
+                self.record["code"] = self.finished[1] if self.finished else child.code
             self._store(self.redactor.flush())
             self._bound_library_logs()
 
@@ -160,6 +183,7 @@ class Supervisor:
                 asleep = _time_asleep()
             if not output or int(now) != int(before):
                 self._bound_library_logs()
+                self._look_at_disk()
             if self._new_events(now) or output:
                 stall.progress(now)
             if child.code is not None or (self.finished and now - self.finished[0] > LINGER_S):

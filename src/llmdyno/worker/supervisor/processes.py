@@ -11,6 +11,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Process(NamedTuple):
     pid: int
     parent: int
+    session: int
     cpu_ticks: int
 
 
@@ -23,21 +24,27 @@ def adopt_orphans() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def descendants() -> list[Process]:
-    """The living ones, parents first."""
-    children: dict[int, list[Process]] = {}
-    zombies = set()
+def living() -> list[Process]:
+    found = []
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError):
             fields = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()
-            process = Process(int(name), int(fields[1]), sum(map(int, fields[11:15])))
-            children.setdefault(process.parent, []).append(process)
-            if fields[0] == b"Z" and fields[17] == b"1":  # with more threads, only its first has ended
-                zombies.add(process.pid)
+            is_zombie = fields[0] == b"Z" and fields[17] == b"1"  # with more threads, only its first has ended
+            if not is_zombie:
+                ticks = sum(map(int, fields[11:15]))
+                found.append(Process(pid=int(name), parent=int(fields[1]), session=int(fields[3]), cpu_ticks=ticks))
+    return found
+
+
+def descendants() -> list[Process]:
+    """The living ones, parents first."""
+    children: dict[int, list[Process]] = {}
+    for process in living():
+        children.setdefault(process.parent, []).append(process)
     found = list(children.get(os.getpid(), []))
     for process in found:
         found += children.get(process.pid, [])
-    return [process for process in found if process.pid not in zombies]
+    return found
 
 
 def send(pid: int, number: int) -> None:

@@ -6,16 +6,16 @@ from collections.abc import Callable
 DELAY_S = 3  # by then the card's next container has started, and the two do not compete
 
 
-class Chores:
+class BackgroundWork:
     def __init__(self) -> None:
         self._hurry = threading.Event()
         self._threads: set[threading.Thread] = set()
 
-    def later(self, chore: Callable[[], None]) -> None:
+    def later(self, work: Callable[[], None]) -> None:
         def do() -> None:
             try:
                 self._hurry.wait(DELAY_S)
-                chore()
+                work()
             finally:
                 self._threads.discard(thread)
 
