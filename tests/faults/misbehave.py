@@ -49,4 +49,4 @@ if fault in ("spin", "killed", "removed"):
 if fault == "hang":
     time.sleep(600)
 with open(os.environ["LLMDYNO_METRICS_FILE"], "w") as metrics:
-    json.dump({"output_throughput": 1}, metrics)
+    json.dump({"output_throughput": float(os.environ["SECONDS_OF_WORK"])}, metrics)

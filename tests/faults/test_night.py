@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.faults.night import Night, bad_night, small_disk
+from tests.faults.night import Night, bad_night
 from tests.support.cli import missing
 
 pytestmark = pytest.mark.docker
@@ -17,30 +17,12 @@ def root(python_image):
         missing("root, for device nodes and a small tmpfs")
 
 
-def test_every_job_ends_once_with_its_own_cause_whatever_is_killed(tmp_path):
+def test_every_job_ends_once_with_its_own_cause_whatever_happens(tmp_path):
     outcome = bad_night(tmp_path, jobs=16, kills=4, seed=7, stall_s=15, timeout_s=35)  # room for a busy machine
     assert outcome["violations"] == []
     assert outcome["orchestrator_kills"] >= 3  # the batch may end before the last
+    assert set(outcome["mishaps"]) == {"full disks", "moves", "damaged results"}
     assert (outcome["exit_code"], outcome["reported_runs"], outcome["outcomes"]["ok"]) == (1, 16, 8)
-
-
-def test_a_batch_is_finished_after_the_disk_of_its_results_was_full(tmp_path):
-    night = Night(tmp_path, ["none"] * 12, seed=7)
-    with small_disk(night.logs, "8m"):
-        try:
-            night.begin()
-            with pytest.raises(OSError, match="No space"):
-                (night.logs / "filler").write_bytes(bytes(9 << 20))
-            night.watch(5, until=night.over)
-            (night.logs / "filler").unlink()
-            night.finish(240)
-            night.spawn("resume")
-            night.finish(240)
-            assert night.violations(exact=False) == []
-            assert {outcome for _, outcome, _ in night.outcomes()} <= {("ok", None), ("failed", "disk-full")}
-            assert json.loads((tmp_path / "stdout").read_text())["unfinished"] == []
-        finally:
-            night.clear()
 
 
 def test_the_checks_notice_a_shared_card_a_rerun_and_a_lost_result(tmp_path):

@@ -12,7 +12,7 @@ from llmdyno.config.prompts import Picture
 from llmdyno.errors import DynoError
 from llmdyno.hub.pictures import fetch_picture
 from llmdyno.hub.weights import one_format
-from tests.support.batches import in_background, list_models
+from tests.support.batches import in_background, list_models, write
 from tests.support.cli import llmdyno, llmdyno_json
 from tests.support.file_server import serving
 
@@ -81,6 +81,42 @@ def test_a_download_that_breaks_is_tried_again(hub, runner, path):
     [result] = run(runner(READ), "--gpu", "cpu")
 
     assert Path(result["dir"], "cmd.log").read_text() == "[5000]\n" and not answers
+
+
+def test_a_download_that_stays_broken_waits_for_resume_and_the_other_models_run(hub, runner, workspace):
+    path = f"/o/m/resolve/{COMMIT}/model.safetensors"
+    good = hub.routes[path]
+    hub.routes[path] = lambda request: good if request.command == "HEAD" else (b"", {}, 503)
+    list_models(workspace, {"name": "o/m", "script": runner(READ)}, {"name": "other", "script": "job.py"})
+    impatient = {"LLMDYNO_PATIENCE": 0.1}
+
+    stopped = llmdyno_json("run", "--gpu", "cpu", "--runtime", "local", env=impatient, code=1)
+    assert [job["model"] for job in stopped["unfinished"]] == ["o/m"] and stopped["runs"][1]["status"] == "ok"
+
+    hub.routes.update(hub_routes("o/m"))
+    assert Path(llmdyno_json("resume")["runs"][0]["dir"], "cmd.log").read_text() == "[5000]\n"
+
+
+def test_a_model_that_was_planned_while_the_hub_was_down_is_found_at_resume(hub, tmp_path):
+    for package in ("torch", "transformers"):  # enough for the checks before a batch; the launch then fails on them
+        write(tmp_path / "packages" / package / "__init__.py", "")
+    flags = [
+        "--gpu",
+        "cpu",
+        "--runtime",
+        "local",
+        "--engine",
+        "transformers",
+        "--env",
+        f"PYTHONPATH={tmp_path}/packages",
+    ]
+    down = {"HF_ENDPOINT": "http://127.0.0.1:9", "LLMDYNO_PATIENCE": 0.1}
+    assert llmdyno_json("run", "o/m", *flags, env=down, code=1)["unfinished"]
+
+    [result] = llmdyno_json("resume", code=1)["runs"]
+
+    assert hub.fetched() == ["config.json", "model.safetensors"]
+    assert result["setup"]["revision"] == COMMIT and result["launches"][0]["exit_code"] == 1
 
 
 def test_a_gated_model_is_skipped_and_a_batch_of_skips_exits_3(hub):

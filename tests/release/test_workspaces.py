@@ -103,3 +103,19 @@ def test_a_frozen_comparison_is_judged_again_on_another_metric(unpack):
     assert (latency["verdict"], latency["ratio"]) == ("faster", pytest.approx(1 / 1.1, abs=0.005))
     assert sandbox.ask("--json compare gated --metric accuracy:higher").json["verdict"] == "same"
     assert sandbox.ask("--json compare main tuesday").json["verdict"] == "slower"
+
+
+@pytest.mark.parametrize("name", CUT)
+def test_a_cut_batch_resumes_after_its_workspace_has_moved(name, unpack):
+    sandbox = unpack(name)
+    old_place = sandbox.workspace
+    sandbox.workspace = old_place.rename(old_place.with_name("moved"))
+    sandbox.env["LLMDYNO_WORKSPACE"] = str(sandbox.workspace)
+    frozen = frozen_file(f"{name}.json.xz")["resume"]
+
+    answer = sandbox.run("--json resume")
+
+    assert (answer.exit_code, answer.json["unfinished"]) == (frozen["exit_code"], [])
+    if "runs" in frozen["outcome"]:
+        assert [run["status"] for run in answer.json["runs"]] == [run["status"] for run in frozen["outcome"]["runs"]]
+    assert not old_place.exists()

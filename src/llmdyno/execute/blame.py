@@ -38,7 +38,8 @@ def _passing_disk_trouble(failure: Failure, job: Job, ending: Ending, cache: Pat
     names_our_folder = any(re.search(rf"(?<![\w./-]){re.escape(folder)}/", failure["evidence"]) for folder in ours)
     if failure["cause"] == host_trouble.DISK_FULL:
         # What a job does to a disk that the user mounted for it is its own affair.
-        on_our_disk = ending.ended == host_trouble.DISK_FULL or names_our_folder
+        supervisor_met_it = ending.ended == host_trouble.DISK_FULL or "No space left on device" in ending.output
+        on_our_disk = supervisor_met_it or names_our_folder
         has_own_disk = any(not mount.read_only for mount in job.mounts)
         return failure if on_our_disk or not has_own_disk else None
     if host_trouble.says_broken_disk(ending.record.get("error", "") + ending.output):

@@ -21,6 +21,7 @@ class ReadOnlySession(Session):
 
     def __init__(self, batch: Batch, runs: list[Run]) -> None:
         super().__init__(Workspace.find(), batch, Vault(), hub_token=None)
+        batch.restore_result = None  # which would write
         self.runs = runs
 
     def run(self, more: Sequence[Job] = ()) -> list[Run]:
