@@ -134,7 +134,7 @@ def _point_and_load(workspace: Workspace, request: Bench, endpoint: str | None) 
     """`endpoint` is the one that the URL names, if any."""
     if endpoint and request.work.endpoint not in (None, endpoint):
         raise InputError(f"The URL names the {endpoint} endpoint, and a flag another.", "End the URL at /v1.")
-    warn([*request.warnings, *unused_work_flags(request.work, [Serving()])])
+    warn([*request.warnings, *unused_work_flags(request.work, Serving())])
     work = replace(request.work, endpoint=request.work.endpoint or endpoint)
     dataset = load_dataset(workspace, work.prompts) if work.prompts else None
     if dataset:

@@ -10,6 +10,7 @@ from llmdyno.config.models import ModelEntry
 from llmdyno.config.sweep_file import FLAGS_KEY
 from llmdyno.errors import InputError, Notice, notice
 from llmdyno.hardware.inventory import Slot
+from llmdyno.hub.weights import Weights
 from llmdyno.orchestrator.facts import look_up_weights
 from llmdyno.orchestrator.fitter import FORCE_HINT, MEASURING, Fitter
 from llmdyno.plan.build import CannotRun, JobBuilder, engine_of, weights_key
@@ -27,7 +28,7 @@ from llmdyno.plan.unused import unused_container_flags, unused_settings, unused_
 from llmdyno.results.store import scan_runs
 from llmdyno.worker.protocol import BUILTIN_RUNNERS
 from llmdyno.workloads.base import Prepared, Workload
-from llmdyno.workloads.choice import type_of, workload_by_flags, workload_of_type
+from llmdyno.workloads.choice import choose_workload, type_of
 from llmdyno.workloads.options import WorkOptions
 from llmdyno.workloads.script import SCRIPT
 from llmdyno.workloads.subject import PromptFiles, Subject
@@ -144,33 +145,39 @@ class Planner:
         return jobs
 
     def _unplaced(self, requests: Sequence[Request], models: Sequence[ModelEntry] = ()) -> list[Unplaced]:
-        """Finds each model's weights, and decides its workload."""
-        facts = self.facts
-        chosen = []
+        """Pairs the requests with their models, finds each model's weights, and decides its workload."""
+        wanted = []
         for group in by_setup(requests):
             for model in models or self._models_named(group[0].setup.model):
-                workload = workload_by_flags(facts.workspace, model, group[0].work)
-                setup = whole_setup(facts, with_profile(model, self.options), None, group[0].setup)
-                chosen.append((model, group, workload, setup))
-        wanted = [weights_key(setup) for model, _, workload, setup in chosen if self._needs_weights(model, workload)]
-        look_up_weights(facts, wanted)
-        self.fitter.read_ahead(
-            [
-                facts.weights.get(weights_key(setup))
-                for _, _, workload, setup in chosen
-                if not workload or workload.starts_engine
-            ]
-        )
+                wanted.append(self._with_model(group, model))
+        look_up_weights(self.facts, [weights_key(work.setup) for work in wanted if self._needs_weights(work)])
+        self.fitter.read_ahead([self._weights(work) for work in wanted if work.workload.starts_engine])
 
         unplaced = []
-        for model, group, workload, setup in chosen:
-            if not (workload and workload.needs_server):
-                model = replace(model, type=type_of(model, group[0].work, facts.weights.get(weights_key(setup))))
-            workload = workload or workload_of_type(model)
-            for part in [group] if workload.shares_launch else [[request] for request in group]:
-                unplaced.append(Unplaced(model, part, workload, setup))
+        for work in map(self._with_type, wanted):
+            if work.workload.shares_launch:
+                unplaced.append(work)
+            else:
+                unplaced += [replace(work, requests=[request]) for request in work.requests]
         self._warn_of_unused_work_flags(unplaced)
         return unplaced
+
+    def _with_model(self, requests: Sequence[Request], model: ModelEntry) -> Unplaced:
+        first = requests[0]
+        workload = choose_workload(self.facts.workspace, model, first.work)
+        setup = whole_setup(self.facts, with_profile(model, self.options), None, first.setup)
+        return Unplaced(model, requests, workload, setup)
+
+    def _with_type(self, work: Unplaced) -> Unplaced:
+        """A model whose type nobody states gets it from its files, and with it its offline workload."""
+        if work.workload.needs_server:
+            return work
+        options = work.requests[0].work
+        model = replace(work.model, type=type_of(work.model, options, self._weights(work)))
+        return replace(work, model=model, workload=choose_workload(self.facts.workspace, model, options))
+
+    def _weights(self, work: Unplaced) -> Weights | None:
+        return self.facts.weights.get(weights_key(work.setup))
 
     def _models_named(self, name: str | None) -> list[ModelEntry]:
         if not self.facts.models:
@@ -180,11 +187,11 @@ class Planner:
         alike = [model for model in self.facts.models if model.name.casefold() == name.casefold()]
         return [model for model in alike if model.name == name][:1] or alike[:1]
 
-    def _needs_weights(self, model: ModelEntry, workload: Workload[Any] | None) -> bool:
-        if not place(model, self.facts.slots, 1).groups:
+    def _needs_weights(self, work: Unplaced) -> bool:
+        if not place(work.model, self.facts.slots, 1).groups:
             return False
         # A script's model need not be on the hub, and a name with no owner is not worth asking about.
-        return workload is None or workload.starts_engine or "/" in model.name
+        return work.workload.starts_engine or "/" in work.model.name
 
     def _is_for(self, work: Unplaced, slot: Slot) -> bool:
         """An InferenceX entry keeps to its own kind of card, where the machine has that kind."""
@@ -197,7 +204,7 @@ class Planner:
             files=self.files,
             model=work.model,
             env=whole_setup(self.facts, work.model, cards[0], work.asked).variables(),
-            weights=self.facts.weights.get(key),
+            weights=self._weights(work),
             revision=key.revision,
             random_weights=key.random,
         )
@@ -223,7 +230,7 @@ class Planner:
         model = with_profile(work.model, self.options, settings_for(points))
         described = None
         if work.workload.starts_engine:
-            described = self.fitter.model(self.facts.weights.get(weights_key(work.setup)))
+            described = self.fitter.model(self._weights(work))
         job = JobBuilder(
             facts=self.facts,
             options=self.options,
@@ -248,7 +255,7 @@ class Planner:
         return Skip(slot.gpu.name, work.model.name, reason, work.requests[0].key)
 
     def _pace(self, work: Unplaced, cards: CardGroup, calibrate: bool) -> Pace:
-        weights = self.facts.weights.get(weights_key(work.setup)) if work.workload.starts_engine else None
+        weights = self._weights(work) if work.workload.starts_engine else None
         pace = Pace(self.fitter.size(weights), card_of(cards[0]), len(cards))
         scale = self._scale(work.model, cards[0], pace) if calibrate else None
         self.calibrated = self.calibrated or bool(scale)
@@ -276,9 +283,9 @@ class Planner:
         )
 
     def _warn_of_unused_work_flags(self, unplaced: Sequence[Unplaced]) -> None:
-        workloads = list({work.workload.name: work.workload for work in unplaced if not work.model.disabled}.values())
-        for work in {id(work.requests[0]): work for work in unplaced}.values():
-            self._warn(*unused_work_flags(work.requests[0].work, workloads))
+        for work in unplaced:
+            if not work.model.disabled:
+                self._warn(*unused_work_flags(work.requests[0].work, work.workload))
 
     def _warn(self, *warnings: Notice) -> None:
         for warning in warnings:

@@ -1,6 +1,6 @@
 """Warnings for flags that would do nothing, lest a result be taken for what it is not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -17,29 +17,22 @@ from llmdyno.workloads.options import FOR_EVERY_WORKLOAD, WorkOptions
 from llmdyno.workloads.serving import Serving
 
 
-def unused_work_flags(work: WorkOptions, workloads: Sequence[Workload[Any]]) -> Iterator[Notice]:
-    """`workloads` are those that the models run. A flag that only some of them take is named too."""
+def unused_work_flags(work: WorkOptions, workload: Workload[Any]) -> Iterator[Notice]:
     for key in work.given():
-        if key not in FLAGS or key in FOR_EVERY_WORKLOAD:
+        if key in workload.flags or key in FOR_EVERY_WORKLOAD or key not in FLAGS:
             continue
-        flag = "--chat or --embeddings" if key == "endpoint" else flag_name(key)
-        lacking = [workload for workload in workloads if key not in workload.flags]
-        if lacking:
-            names = " and ".join(workload.name for workload in lacking)
-            offline = not any(workload.needs_server for workload in lacking)
-            advice = "; --conc or --rate loads a server" if offline and _is_for_servers(key) else ""
-            yield ignored_flag(flag, f"the {names} workload has no use for it{advice}")
-    if work.isl and work.prompts:
-        if any(workload.needs_server for workload in workloads):
+        why = f"the {workload.name} workload has no use for it"
+        if key in Serving.flags and key not in ("isl", "osl") and not workload.needs_server:
+            why += "; --conc or --rate loads a server"
+        yield ignored_flag("--chat or --embeddings" if key == "endpoint" else flag_name(key), why)
+    if work.isl and work.prompts and {"isl", "prompts"} <= workload.flags:
+        if workload.needs_server:
             yield ignored_flag("--isl", "the prompts have their own lengths")
-        elif any("isl" in workload.flags for workload in workloads):
+        else:
             yield ignored_flag("--prompts", "--isl asks for random prompts")
-    if work.requests_per_stream and (work.requests or work.duration or work.rate):
+    is_counted_otherwise = work.requests or work.duration or work.rate
+    if work.requests_per_stream and is_counted_otherwise and workload.needs_server:
         yield ignored_flag("--requests-per-stream", "--requests, --duration or --rate decides how many are sent")
-
-
-def _is_for_servers(key: str) -> bool:
-    return key in Serving.flags and key not in ("isl", "osl")
 
 
 def unused_container_flags(options: LaunchOptions, asked: Setup, job: Job) -> Iterator[Notice]:

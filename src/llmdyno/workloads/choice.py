@@ -15,16 +15,16 @@ from llmdyno.workloads.script import Script, find_script
 from llmdyno.workloads.serving import Serving
 
 
-def workload_by_flags(workspace: Workspace, model: ModelEntry, work: WorkOptions) -> Workload[Any] | None:
-    """None where the workload follows the model's type."""
+def choose_workload(workspace: Workspace, model: ModelEntry, work: WorkOptions) -> Workload[Any]:
     named = WORKLOADS.get(work.type or "")
     if named and not named.selectable:  # a command's own, such as the probe
         return named
+    # A script's model may have a type of its own, which only chooses its prompts.
+    of_type = named or WORKLOADS.get(model.type or "") or WORKLOADS[Text.name]
     if not work.asks_for_server:
-        return WORKLOADS[Script.name] if find_script(workspace, model, work) else named
-    own = named or WORKLOADS.get(model.type or "")
-    if own and "conc" in own.flags:
-        return own
+        return WORKLOADS[Script.name] if find_script(workspace, model, work) else of_type
+    if "conc" in of_type.flags:
+        return of_type
     if named or work.runner or work.script:
         message = "--conc and --rate measure a server, and --type, --runner and --script choose offline work."
         raise InputError(message, "Leave out one or the other. --prompts names a server's prompts.")
@@ -40,8 +40,3 @@ def type_of(model: ModelEntry, work: WorkOptions, weights: Weights | None) -> st
     if "modules.json" in files:
         return Embedding.name
     return Multimodal.name if "preprocessor_config.json" in files else Text.name
-
-
-def workload_of_type(model: ModelEntry) -> Workload[Any]:
-    """A script's model may have a type of its own, which only chooses its prompts."""
-    return WORKLOADS.get(model.type or "") or WORKLOADS[Text.name]

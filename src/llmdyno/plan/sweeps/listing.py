@@ -12,7 +12,7 @@ from llmdyno.plan.pace import ModelSize, Pace
 from llmdyno.plan.request import Request, by_setup, prepare_points, settings_for
 from llmdyno.stored import Json
 from llmdyno.workloads import TYPES
-from llmdyno.workloads.choice import type_of, workload_by_flags, workload_of_type
+from llmdyno.workloads.choice import choose_workload, type_of
 from llmdyno.workloads.subject import PromptFiles, Subject
 
 
@@ -33,10 +33,8 @@ def list_points(workspace: Workspace, requests: Sequence[Request], files: Prompt
     for group in by_setup(requests):
         first, name = group[0], group[0].setup.model or ""
         model = listed.get(name.casefold()) or ModelEntry(name)
-        workload = workload_by_flags(workspace, model, first.work)
-        if workload is None:
-            model = replace(model, type=type_of(model, first.work, None))
-            workload = workload_of_type(model)
+        model = replace(model, type=type_of(model, first.work, None))
+        workload = choose_workload(workspace, model, first.work)
         points = prepare_points(group, workload, Subject(files, model))
         settings = settings_for(points) | {key: setting.value for key, setting in first.setup.settings.items()}
         engine = engine_of(first.setup)
