@@ -91,6 +91,7 @@ def browse(path):
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_default_timeout(300_000)
         actions = {
             "opens": lambda: page.goto(path.as_uri()),
             "sorts": lambda: page.click("#runs th.number button"),
