@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 from llmdyno.causes.advice import DOWNLOAD_FAILED
+from llmdyno.causes.facts import UNKNOWN
+from llmdyno.causes.signatures import NETWORK, pattern
 from llmdyno.errors import Failure
 from llmdyno.execute.sites.base import Site, patience_s
 from llmdyno.files import free_bytes
@@ -22,7 +24,7 @@ FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 DISK_ERRORS = (*FULL_ERRORS, errno.EROFS, errno.EIO, errno.ESTALE, errno.ENOTCONN)
 _OTHER_HOST_ERRORS = (errno.EACCES, errno.EPERM, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 _BROKEN_DISK = re.compile(r"read-only file system|stale file handle|input/output error", re.IGNORECASE)
-_NO_NETWORK = re.compile(r"dial tcp|no such host|no route to host|i/o timeout|handshake timeout", re.IGNORECASE)
+_NO_NETWORK = f"{NETWORK}|dial tcp|no such host|no route to host|ProxyError|ReadError|WriteError"
 
 
 class HostTrouble(Exception):
@@ -47,9 +49,11 @@ def says_broken_disk(text: str) -> bool:
     return bool(_BROKEN_DISK.search(text))
 
 
-def says_no_network(text: str) -> bool:
-    """In the words of Docker's daemon."""
-    return bool(_NO_NETWORK.search(text))
+def lacks_network(failure: Failure) -> bool:
+    """For a failure of our own look-up, download or pull. A job's broken connection may be to its own server."""
+    if is_download_failure(failure):
+        return True
+    return failure["cause"] == UNKNOWN and bool(pattern(_NO_NETWORK).search(failure["evidence"]))
 
 
 def unwritable(evidence: str) -> Failure:
@@ -70,8 +74,8 @@ def blamed_on_host(error: Exception, diagnosed: Failure) -> Failure | None:
         return unwritable(diagnosed["evidence"])
     if says_broken_disk(diagnosed["evidence"]):
         return unwritable(diagnosed["evidence"])
-    if says_no_network(diagnosed["evidence"]):
-        advice = f"{DOWNLOAD_FAILED} Check the network, and the registry's name."
+    if lacks_network(diagnosed):
+        advice = f"{DOWNLOAD_FAILED} Check the network, the proxy, and HF_ENDPOINT or the registry's name."
         return Failure(cause=diagnosed["cause"], evidence=diagnosed["evidence"], advice=advice)
     return None
 

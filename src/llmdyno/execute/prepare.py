@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from llmdyno.causes.diagnose import JobFacts, diagnose
 from llmdyno.errors import DynoError, Failure, Unreachable
 from llmdyno.execute.batch import Batch
-from llmdyno.execute.host_trouble import blamed_on_host, is_download_failure
+from llmdyno.execute.host_trouble import blamed_on_host, lacks_network
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.runtimes.base import Image
 from llmdyno.execute.sites.base import patience_s
@@ -90,7 +90,7 @@ class Preparer:
         if job.failure["cause"] in _CARD_FAILURES:
             return False
         is_run_again = any(record.superseded for record in self.batch.history[job.id].records)
-        return is_run_again or is_download_failure(job.failure)
+        return is_run_again or lacks_network(job.failure)
 
     def _prepare_all(self, jobs: list[Job]) -> None:
         # What needs no download comes first: those jobs can start, and their images are pinned at once.
