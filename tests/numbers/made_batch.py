@@ -46,6 +46,7 @@ def result_of(job, point, launches, batch="20260101-000000-abcdef"):
     result = Result(
         id=f"{batch}-{job.id}-{point.id}",
         batch=batch,
+        created=f"{batch[:4]}-{batch[4:6]}-{batch[6:8]}T00:00:00Z",
         gpu=job.gpu.name,
         model=job.model,
         engine=job.engine,

@@ -11,6 +11,7 @@ from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError
 from llmdyno.orchestrator.gating import gated
 from llmdyno.plan.job import Plan
+from llmdyno.report.overview import Overview
 from llmdyno.results.baselines import Baselines, save
 from llmdyno.results.result import Launch
 from llmdyno.results.store import Run
@@ -212,3 +213,11 @@ def test_medians_follow_the_launches_that_count(logs):
     [run] = stored(logs, job(), launches)
     assert (run.result.metrics["output_throughput"], run.result.metrics["median_ttft_ms"]) == (90, 45)
     assert run.result.metrics["failed"] == 0
+
+
+@pytest.mark.parametrize(("fault", "word"), [(None, "faster"), ("most refused", "inconclusive")])
+def test_the_reports_history_follows_the_same_rule(fault, word, logs):
+    before = stored(logs, job(id="a"), [sound(100)] * 5)
+    newest = stored(logs, job(id="b"), [FAULTS.get(fault, sound)(150)] * 5, batch="20250102-000000-abcdef")
+    [history] = Overview([run.result for run in before + newest]).histories
+    assert history.verdict == word

@@ -73,7 +73,10 @@ def _failures(results: Sequence[Result]) -> Iterable[list[object]]:
 def _verdicts(verdicts: Sequence[Verdict]) -> Iterable[list[object]]:
     for verdict, name in zip(verdicts, verdict_names(verdicts), strict=True):
         mark = _VERDICT_MARKS.get(verdict.verdict, "❌")
-        yield [verdict.gpu, name, f"{mark} {verdict.verdict}", verdict.message]
+        detail = verdict.message
+        if verdict.warnings:
+            detail += f" Warnings: {', '.join(dict.fromkeys(warning['code'] for warning in verdict.warnings))}."
+        yield [verdict.gpu, name, f"{mark} {verdict.verdict}", detail]
 
 
 def _results_table(results: Sequence[Result]) -> list[str]:

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from llmdyno.analysis.judging import distinct, mean_ratio, worst_word
 from llmdyno.errors import Notice
-from llmdyno.metrics import direction
 from llmdyno.report.console import console, say, table, warn
+from llmdyno.results.result import is_speed
 from llmdyno.results.verdicts import KERNELS_KEPT, Difference, StoredConclusion, Verdict
 
 STYLES = {"faster": "green", "same": "green", "good": "green", "inconclusive": "yellow", "skip": "yellow"}
@@ -97,7 +97,7 @@ def _print_verdict(verdict: Verdict) -> None:
     if verdict.outputs and word != "broken":
         say(f"Output check: {verdict.outputs.status}. {verdict.outputs.message}")
     _print_explanation(verdict)
-    if word in ("faster", "slower") and not (verdict.traces or verdict.kernels):
+    if word in ("faster", "slower") and is_speed(verdict.metric or "") and not (verdict.traces or verdict.kernels):
         say("\nTo see which kernels moved, measure both sides with --profile trace.", style="dim")
 
 
@@ -105,7 +105,7 @@ def _headline(verdict: Verdict) -> str:
     word = verdict.verdict
     if verdict.at_fault and word in ("failed", "inconclusive"):
         return f"There is no verdict on speed: {verdict.at_fault} did not do all of its work"
-    if word in _OF_A_SCORE and direction(verdict.metric or "") is None:
+    if word in _OF_A_SCORE and not is_speed(verdict.metric or ""):
         return _OF_A_SCORE[word]
     return _HEADLINES.get(word, "There is no verdict").format(threshold=100 * (verdict.threshold or 0))
 
