@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from llmdyno.causes.advice import CAUSES
 from llmdyno.causes.diagnose import JobFacts, diagnose, is_transient
+from tests.causes.frames import GENERATED, NOISE, SERVING, sglang, traceback, vllm, wrapped
 
 OOM = (
     "torch.OutOfMemoryError: HIP out of memory. Tried to allocate 448.00 MiB. GPU 0 has a total capacity of 23.98 GiB "
@@ -52,44 +53,43 @@ RAISED = [
     ("port-in-use", "ValueError: port_base at 30234 is not available in 30 seconds."),
     ("port-in-use", "zmq.error.ZMQError: Address already in use (addr='tcp://127.0.0.1:5555')"),
     ("stalled", "TimeoutError: RPC call to execute_model timed out."),
-    ("unknown", "triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072"),
+    ("kernel-build-failed", "triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072"),
+    (
+        "attention-backend",
+        "ValueError: No valid attention backend found for rocm with AttentionSelectorConfig(head_size=576).",
+    ),
+    ("attention-backend", "ValueError: Invalid attention backend: flash"),
+    ("attention-backend", "AssertionError: Sinks are only supported in FlashAttention 3"),
+    ("attention-backend", "RuntimeError: FlashAttention only supports Ampere GPUs or newer."),
+    ("unsupported-dtype", "NotImplementedError: No MXFP4 MoE backend supports the deployment configuration."),
+    ("unsupported-dtype", "NotImplementedError: No W4A8 Int8 MoE backend supports the deployment configuration."),
+    ("unsupported-dtype", "ValueError: FP8 MoE backend AITER does not support the deployment configuration since no."),
+    ("unsupported-arch", "AssertionError: One of GPU archs of ['gfx1151'] is invalid or not supported"),
+    ("unsupported-arch", "RuntimeError: Attempting to use hipBLASLt on a unsupported architecture!"),
+    ("aiter-failed", "RuntimeError: [aiter] build [module_quant] under /a/build failed !!!!!!"),
+    ("aiter-failed", "PermissionError: [Errno 13] Permission denied: '/tmp/aiter_configs/bf16_tuned_gemm.csv.lock'"),
+    ("aiter-failed", "ImportError: /v/aiter/jit/aiter_.so: undefined symbol: _ZN5aiter10torch_itfs"),
+    ("kernel-build-failed", "RuntimeError: PassManager::run failed"),
+    ("graph-capture-failed", "torch.AcceleratorError: HIP error: operation not permitted when stream is capturing"),
+    ("missing-library", "ImportError: libamdhip64.so.7: cannot open shared object file: No such file or directory"),
+    ("missing-library", "ImportError: /v/vllm/_C.abi3.so: undefined symbol: _ZN3c103hip19getCurrentHIPStreamEa"),
+    ("missing-library", "ImportError: /lib/libstdc++.so.6: version `GLIBCXX_3.4.32' not found (required by a.so)"),
+    ("missing-library", "AttributeError: '_OpNamespace' '_C' object has no attribute 'silu_and_mul'"),
+    ("missing-library", "ModuleNotFoundError: No module named 'amdsmi'"),
+    ("collective-failed", "RuntimeError: NCCL error: unhandled system error (run with NCCL_DEBUG=INFO for details)"),
+    (
+        "bad-parallelism",
+        "ValueError: Total number of attention heads (28) must be divisible by tensor parallel size (3).",
+    ),
+    ("unknown", "NotImplementedError: No Unquantized MoE backend supports the deployment configuration."),
+    ("unknown", "RuntimeError: HIP error: the operation cannot be performed in the present state"),
+    ("unknown", "requests.HTTPError: 403 Client Error: Forbidden for url: https://example.org/picture.png"),
     ("unknown", "ImportError: libgomp.so.1: cannot allocate memory in static TLS block"),
     ("unknown", "PermissionError: [Errno 13] Permission denied: '/cache'"),
     ("unknown", "ValueError: cannot render prompt: 'HIP out of memory'"),
     ("unknown", "Exception: Capture cuda graph failed: no\nPossible solutions:\n1. set --mem-fraction-static lower"),
     ("unknown", "jinja2.Undefined: no such thing"),
 ]
-NOISE = """\
-WARNING 03-01 04:05:01 [rocm.py:38] Failed to import from amdsmi with OSError('libcuda.so.1: cannot open shared object')
-WARNING 03-01 04:05:01 [import_utils.py:9] Traceback (most recent call last):
-WARNING 03-01 04:05:01 [import_utils.py:9] RuntimeError: No CUDA GPUs are available
-/usr/lib/python3/torch/cuda/__init__.py:1: UserWarning: HIP error: invalid device function
-[2026-03-01 04:05:02 TP0] Ignore import error when loading sglang.srt.models.novel: Found no NVIDIA driver
-[W301 04:05:02.123456789 socket.cpp:469] [c10d] The server socket has failed to bind: Address already in use
-ERROR 03-01 04:05:03 [fa_utils.py:57] Cannot use FA version 2 is not supported on this device
-INFO 03-01 04:05:04 [shm_broadcast.py:1] No available shared memory broadcast block found in 60 seconds.
-"""
-SERVING = 'INFO:     Application startup complete.\nINFO:     127.0.0.1:5 - "POST /v1/completions HTTP/1.1" 200 OK\n'
-GENERATED = "Processed prompts: 100%|##########| 4/4 [00:01<00:00]\n"
-
-
-def traceback(message):
-    return f'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    die("Address already in use")\n{message}\n'
-
-
-def vllm(message):
-    prefix = "\x1b[0;36m(EngineCore_DP0 pid=7)\x1b[0;0m \x1b[31mERROR\x1b[0m 03-01 04:05:06 [core.py:9] "
-    core = "".join(prefix + line + "\n" for line in ["EngineCore failed to start.", *traceback(message).splitlines()])
-    return core + traceback("RuntimeError: Engine core initialization failed. See root cause above.")
-
-
-def sglang(message):
-    end = "[2026-03-01 04:05:07] Received sigquit from a child process. It usually means the child failed.\nKilled\n"
-    return f"[2026-03-01 04:05:06 TP0] Scheduler hit an exception: {traceback(message)}\n{end}"
-
-
-def wrapped(message):
-    return "".join(f"04:05:06.7 [Info] (Process) {line}\n" for line in vllm(message).splitlines()[:-4])
 
 
 @pytest.mark.parametrize("frame", [traceback, vllm, sglang, wrapped])
@@ -119,10 +119,10 @@ def test_an_exception_is_named_among_harmless_lines(frame, cause, message):
         ("gpu-out-of-memory", "ERROR 03-01 04:05:00 Cannot access gated repo\nINFO 03-01 04:05:01 Loading weights took 1\n" + vllm(OOM)),
         ("unsupported-arch", "kernel launch: invalid device function\n" + NOISE * 9 + traceback("RuntimeError: Engine core initialization failed.")),
         ("context-too-long", GENERATED + traceback("VLLMValidationError: This model's maximum context length is 512 tokens.")),
-        ("unknown", f"{GENERATED}Generated text: hello\nSegmentation fault (core dumped)\n"),
+        ("crashed", f"{GENERATED}Generated text: hello\nSegmentation fault (core dumped)\n"),
         ("disk-full", "starting\ncp: error writing 'a': No space left on device\n"),
         ("stalled", SERVING + "[2026-03-01 04:05:06 TP0] Watchdog timeout (self.watchdog_timeout=300)\n" + SERVING),
-        ("unknown", NOISE + "Segmentation fault (core dumped)\n"),
+        ("crashed", NOISE + "Segmentation fault (core dumped)\n"),
         ("unknown", SERVING + "ERROR 03-01 04:05:06 [a.py:1] Engine core proc EngineCore died unexpectedly, shutting down"),
     ],
 )  # fmt: skip

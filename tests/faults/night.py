@@ -26,7 +26,7 @@ CARDS = ["7900xtx", "7900xtx", "9070xt", "r9700"]
 # A fault, and the status and cause that it must end with.
 FAULTS = {
     "crash": ("failed", "unknown"),
-    "segfault": ("failed", "unknown"),
+    "segfault": ("failed", "crashed"),
     "hang": ("failed", "stalled"),
     "spin": ("timeout", "stalled"),
     "memory": ("failed", "host-out-of-memory"),

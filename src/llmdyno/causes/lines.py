@@ -7,11 +7,13 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import accumulate
 
 from llmdyno.causes.prefixes import without_shared_prefixes
+from llmdyno.causes.signatures import pattern
+from llmdyno.causes.waits import ANY_WAIT, MOST_TIMES
 
 MAX_LINE = 2000
 MAX_LINES = 40_000
@@ -32,6 +34,9 @@ class Voice(Enum):
 class Line:
     text: str
     voice: Voice
+    # Of an exception: the file of its innermost frame, and the exception that Python gives as its direct cause.
+    raised_in: str = field(default="", compare=False)
+    raised_from: "Line | None" = field(default=None, compare=False, repr=False)
 
     @property
     def own_words(self) -> str:
@@ -68,11 +73,16 @@ _EXCEPTION = re.compile(
 )
 _ANY_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?:: |$)")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):?$")
-_FRAME = re.compile(r'\s*File "[^"]*", line \d+')
+_FRAME = re.compile(r'\s*File "([^"]*)", line \d+')
+_DIRECT_CAUSE = "The above exception was the direct cause"
+# The tracebacks under these lines do the engine no harm.
+_EXCUSES = re.compile(
+    r"Exception ignored|Ignore import error|Exception in thread .{0,40}_report_usage_worker|Failed to load plugin "
+)
 _GROUP_MARGIN = re.compile(r"^ {1,12}[|+] ")
 _WARNING = re.compile(
     r"Warning: |^\W{0,3}(?i:warn(?:ing)?)\b|\bNCCL (?:WARN|INFO)\b|\b[Rr]etrying\b|\b[Ww]ill (?:retry|ignore)\b"
-    r"|^Ignore import error|^Exception ignored|\b(?:[Ff]alling|[Ww]ill fall) back\b|[Tt]rying to resume"
+    r"|\b(?:[Ff]alling|[Ww]ill fall) back\b|[Tt]rying to resume"
 )
 _SPOKEN = re.compile(
     r"\W{0,3}(?:prompt|generated(?: text)?|output|response|completion|answer|question|user|assistant|input|text)"
@@ -101,6 +111,18 @@ class _Speaker:
     continued: int = 0  # how many more lines may belong to the last exception
     excused: bool = False  # the traceback belongs to a warning
     warned: bool = False
+    last_file: str = ""  # of the traceback's latest frame
+    last_raised: Line | None = None
+    direct_cause: Line | None = None  # of the exception that comes next
+
+    def line(self, text: str, voice: Voice) -> Line:
+        if text.startswith(_DIRECT_CAUSE):
+            self.direct_cause = self.last_raised
+        if voice is not Voice.RAISED:
+            return Line(text, voice)
+        self.last_raised = Line(text, voice, self.last_file, self.direct_cause)
+        self.last_file, self.direct_cause = "", None
+        return self.last_raised
 
 
 def parse(log: str, failed: bool = False) -> list[Line]:
@@ -121,7 +143,7 @@ def parse(log: str, failed: bool = False) -> list[Line]:
             speech = 0
         elif speech:
             voice, speech = Voice.QUOTED, speech - 1
-        lines.append(Line(bare, voice))
+        lines.append(speakers[writer + name].line(bare, voice))
     return _thinned(lines)
 
 
@@ -132,7 +154,15 @@ def _thinned(lines: list[Line]) -> list[Line]:
     shapes = [(_DIGITS.sub("", line.text), line.voice) for line in lines]
     last = {shape: index for index, shape in enumerate(shapes)}
     first = {shape: index for index, shape in reversed(list(enumerate(shapes)))}
-    kept = [lines[index] for index in sorted({*first.values(), *last.values()})]
+    waits: dict[tuple[str, Voice], list[int]] = {}  # a hang shows only in how often these stand
+    for shape, index in last.items():
+        if pattern(ANY_WAIT).search(lines[index].text):
+            waits[shape] = []
+    for index, shape in enumerate(shapes):
+        if shape in waits:
+            waits[shape].append(index)
+    last_waits = [index for indexes in waits.values() for index in indexes[-MOST_TIMES:]]
+    kept = [lines[index] for index in sorted({*first.values(), *last.values(), *last_waits})]
     ends = list(accumulate(len(line.text) for line in kept))
     head, tail = MAX_CHARACTERS // 4, ends[-1] - MAX_CHARACTERS * 3 // 4
     return [line for line, end in zip(kept, ends, strict=True) if end <= head or end > tail]
@@ -189,24 +219,28 @@ def _voice(text: str, level: Voice | None, speaker: _Speaker) -> Voice:
         return Voice.QUOTED if _QUOTE.search(bare) else level
     warned, speaker.warned = speaker.warned, False
     if _TRACEBACK.search(bare):
-        speaker.in_frames, speaker.continued = True, 0
+        speaker.in_frames, speaker.continued, speaker.last_file = True, 0, ""
         speaker.excused = warned or bool(_WARNING.search(bare))
         return Voice.WARNING if speaker.excused else Voice.ERROR
-    if _FRAME.match(text):
-        speaker.in_frames, speaker.continued = True, 0
+    if frame := _FRAME.match(text):
+        speaker.in_frames, speaker.continued, speaker.last_file = True, 0, frame[1]
         speaker.excused |= warned
         return Voice.QUOTED
     if speaker.in_frames and text.startswith("  ") and not _EXCEPTION.match(bare):
         return Voice.QUOTED
     if _EXCEPTION.match(bare) or (speaker.in_frames and _ANY_EXCEPTION.match(bare)):
         excused = speaker.excused or (not speaker.in_frames and "etrying" in bare)
+        # At exit, Python's resource tracker is asked to forget what it never knew.
+        excused |= bare.startswith("KeyError") and speaker.last_file.endswith("multiprocessing/resource_tracker.py")
         speaker.in_frames, speaker.excused, speaker.continued = False, False, 0 if excused else _MESSAGE_LINES
         return Voice.WARNING if excused else Voice.RAISED
     if _SPOKEN.match(bare) or (_QUOTE.search(bare) and not speaker.continued):
         speaker.continued = 0
         return Voice.QUOTED
+    if _EXCUSES.match(bare):
+        speaker.warned = True
+        return Voice.WARNING
     if _WARNING.search(bare) and not (speaker.continued and bare.startswith("Value error,")):
-        speaker.warned = bare.startswith(("Exception ignored", "Ignore import error"))
         return Voice.WARNING
     if speaker.continued:
         speaker.continued -= 1

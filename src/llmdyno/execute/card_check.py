@@ -10,7 +10,7 @@ from llmdyno.execute.updates import Phase, Warned
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.plan.job import Job
 
-_MAY_HARM_A_CARD = ("gpu-fault", "stalled", "gpu-not-visible", "unknown")
+_MAY_HARM_A_CARD = ("gpu-fault", "stalled", "gpu-not-visible", "crashed", "collective-failed", "unknown")
 
 
 def drop_dead_cards(shared: Shared, job: Job, record: Record, handle: Handle) -> None:
