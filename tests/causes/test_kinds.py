@@ -186,10 +186,11 @@ def test_what_is_known_of_the_job_counts(log, facts, cause):
         ("ValueError: max_num_batched_tokens (8) is smaller than max_model_len (9). Please increase max_num_batched_tokens or decrease max_model_len.", {}, "See --max-num-batched-tokens and --max-model-len", "No known"),
         ("ValueError: odd. Set VLLM_LOGGING_LEVEL=DEBUG to see more.", {}, "No known cause", "DEBUG"),
         ("ValueError: No available memory for the cache blocks.", {"settings": {"max_model_len": 4096}}, "--max-model-len (now 4096)", "MAX_MODEL_LEN"),
+        ("AssertionError: mla_gluon requires gfx950 (CDNA4), got gfx942", {}, "for gfx950, which the GPU (gfx942) cannot", "iGPU"),
         ("Illegal instruction (core dumped)", {}, "CPU", "--eager"),
         ("[aiter] import [module_a]\n" + info("more") * 9 + "Segmentation fault", {}, "native code", "AITER"),
     ],
-    ids=range(20),
+    ids=range(21),
 )  # fmt: skip
 def test_advice_fits_the_card_and_does_not_repeat_what_is_set(log, facts, named, not_named):
     advice = diagnose(log, JobFacts(model="acme/model", **facts)).advice

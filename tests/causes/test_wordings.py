@@ -84,6 +84,18 @@ RAISED = [
     ("unknown", "NotImplementedError: No Unquantized MoE backend supports the deployment configuration."),
     ("unknown", "RuntimeError: HIP error: the operation cannot be performed in the present state"),
     ("unknown", "requests.HTTPError: 403 Client Error: Forbidden for url: https://example.org/picture.png"),
+    ("attention-backend", "ValueError: ROCM_SEGMENTED_ATTN requires AMD RDNA GPUs on ROCm"),
+    ("unsupported-dtype", "RuntimeError: No MXFP8 dense GEMM kernel is available on this device."),
+    (
+        "unsupported-dtype",
+        "NotImplementedError: Online MXFP4 quantization requires an AMD ROCm device with FP4 hardware",
+    ),
+    ("unsupported-arch", "RuntimeError: rocm_fp32_router_gemm requires ROCm gfx950"),
+    (
+        "aiter-failed",
+        "RuntimeError: wrong! device_gemm with the specified compilation parameters does not support this",
+    ),
+    ("unknown", "AssertionError: W4A8 FP8 MoE requires ROCm AITER fused MoE support."),
     ("unknown", "ImportError: libgomp.so.1: cannot allocate memory in static TLS block"),
     ("unknown", "PermissionError: [Errno 13] Permission denied: '/cache'"),
     ("unknown", "ValueError: cannot render prompt: 'HIP out of memory'"),

@@ -26,6 +26,8 @@ def arch_of(job: JobFacts, evidence: str, log: str) -> str | None:
     """None where the log names several targets: the wrong one would give the wrong advice."""
     if job.arch:
         return job.arch
+    if got := re.search(r", got (gfx\w+)", evidence):
+        return got[1]
     for text in (evidence, log):
         if "gfx" not in text:
             continue

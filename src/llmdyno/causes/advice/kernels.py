@@ -27,6 +27,9 @@ def unsupported_arch(case: Case) -> str:
         return (
             f"AITER does not know {arch}, and is imported although it is off. Use a newer --image, or one without it."
         )
+    if needed := re.search(r"(?:requires (?:ROCm )?|is )(gfx\d+)", case.evidence):
+        steps = [case.without_aiter if "/aiter/" in case.frames else None, "another backend", "another --image"]
+        return f"The engine chose a kernel for {needed[1]}, which {case.card_and_arch} cannot run. Try {one_of(steps)}."
     if re.search(r"(?i)rocblaslt|hipblaslt on", case.evidence):
         return (
             f"hipBLASLt has no code for {arch} in {case.image}. Use rocBLAS with {WITHOUT_HIPBLASLT} (llmdyno sets it "
@@ -95,7 +98,7 @@ def attention_backend(case: Case) -> str:
             f"No attention backend runs {case.model} on {case.card_and_arch} with these settings; the line gives each "
             "one's reason. Change the setting that it names, or use a newer --image."
         )
-    refused = case.find(r"Selected backend (?:\w+\.)?(\w+) is not valid")
+    refused = case.find(r"Selected backend (?:\w+\.)?(\w+) is not valid", r"Error: (ROCM_\w+) ")
     others = [name for name in _backends(case) if name != refused]
     choice = f"set it to {others[0]}" if others else "name another backend"
     variable = case.variables("ATTENTION_BACKEND")

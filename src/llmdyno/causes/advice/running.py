@@ -29,7 +29,7 @@ def crashed(case: Case) -> str:
     around = _around_the_crash(case)
     if re.search(r"Illegal instruction|SIGILL|code:? -4\b|: -4\}", case.evidence):
         return f"The CPU lacks an instruction that {case.image} uses, such as AVX-512. Use a build for this CPU."
-    if re.search(r"\[aiter\]|/aiter/|aiter::", around) and case.without_aiter:
+    if re.search(r"(?i)\[aiter\]|/aiter/|aiter::", around) and case.without_aiter:
         return f"The process crashed in AITER or just after loading it. Switch it off with {case.without_aiter}."
     if re.search(r"(?i)rocblaslt error|libhipblaslt", around):
         return f"The process crashed in hipBLASLt or just after its error. Try rocBLAS, with {WITHOUT_HIPBLASLT}."

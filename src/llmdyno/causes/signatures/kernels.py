@@ -15,6 +15,7 @@ SIGNATURES = (
             r"Head size \d+ is not supported by",
             r"No operator found for `memory_efficient_attention",
         ),
+        final=(r"Error: (?:ROCM_\w+_ATTN|ROCM[_ ]AITER[_ ]MLA|Aiter MLA) (?:requires|does not support)",),
     ),
     Signature(
         "unsupported-dtype",
@@ -35,6 +36,8 @@ SIGNATURES = (
             r"No (?!Unquantized)\w+ (?:\w+ )?MoE backends? (?:supports the deployment|available)",
             r"(?<!Unquantized) MoE backend \S+ does not support the deployment",
             r"No (?:compiled )?cutlass_scaled_mm for|No compressed-tensors compatible scheme was found",
+            r"No \w+ dense GEMM kernel is available on this device",
+            r"MXFP\d (?:MoE )?quantization (?:for MoE layers )?requires (?:SM\d|an AMD ROCm device)",
         ),
     ),
     Signature(
@@ -50,6 +53,7 @@ SIGNATURES = (
             r"Error: Attempting to use hipBLASLt on an? unsupported architecture",
         ),
         native=(r"rocBLAS error: Cannot read \S*TensileLibrary", r".{0,120}\"?hipErrorNoBinaryForGpu: Unable"),
+        final=(r"\brequires (?:ROCm )?gfx\d+|\bis gfx\d+-only",),
         explains=("gpu-fault", "aiter-failed"),
     ),
     Signature(
@@ -71,6 +75,7 @@ SIGNATURES = (
             r"No module named 'aiter\.jit|/aiter/jit/\S+\.so: ",
             r"(?:Permission denied|Read-only file system): '\S*(?:/\.?aiter/|/\.aiter'|aiter_configs)",
             r"Get GPU arch from rocminfo failed",
+            r"wrong! device_gemm with the specified compilation parameters|AITER does not support activation",
         ),
     ),
     Signature(
