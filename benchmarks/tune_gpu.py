@@ -1,6 +1,6 @@
 """`tune` on a real GPU, with no network: a Qwen3-4B-shaped model with random weights, under transformers.
 
-Kernels come first, so that they are gated against eager; a wrong one and a slow one are slipped in. GEMMs and settings
+Kernels come first, so that they are timed against eager; a wrong one and a slow one are slipped in. GEMMs and settings
 follow. Compiling is left out of the space, since it takes minutes.
 
 python benchmarks/tune_gpu.py [--gpu NAME] [--layers N] [--budget TIME] [--python PATH] [--workspace DIR]
@@ -21,7 +21,7 @@ def targets(state):
     changes = {change["name"]: change for change in state["changes"]}
     return {
         "decode is confirmed twice as fast": state["confirmed"] and state["ratio"] >= 2,
-        "a shipped kernel passed every gate": any(c["kept"] for name, c in changes.items() if "shipped" in name),
+        "a shipped kernel was kept": any(c["kept"] for name, c in changes.items() if "shipped" in name),
         "the wrong kernel was rejected": "is wrong" in changes.get("kernel_wrong.py", {}).get("reason", ""),
         "the slow kernel was rejected": "not faster" in changes.get("kernel_slow.py", {}).get("reason", ""),
         "a launch used TunableOp's results": any("next launch used" in text for _, text in state["notes"]),

@@ -12,14 +12,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from llmdyno.tune.options import TuneOptions
 from llmdyno.tune.search.loop import tune_settings
 from llmdyno.tune.search.proposals import Search
-from llmdyno.tune.tuner import Terms, Tuner
-from tests.tune.landscape import BEST_GAIN, RandomSearch, SimulatedBench, knobs, speed
+from llmdyno.tune.tuner import Tuner
+from tests.tune.landscape import BEST_GAIN, RandomSearch, SimulatedLauncher, knobs, speed
 
 
 def tune(seed, budget, searcher=Search, flat=False):
-    tuner = Tuner(SimulatedBench(seed, partial(speed, flat=flat)), Terms(budget))
+    tuner = Tuner(SimulatedLauncher(seed, partial(speed, flat=flat)), TuneOptions(budget_s=budget))
     tuner.run({"settings": partial(tune_settings, search=searcher(knobs(seed), seed))})
     return tuner
 
@@ -52,8 +53,8 @@ def main():
         "intervals_that_hold_the_truth": statistics.fmean(
             t.final.interval[0] <= speed(t.best) <= t.final.interval[1] for t in claims
         ),
-        "mean_launches": statistics.fmean(len(tuner.trials) for tuner in ours),
-        "most_of_budget": max(tuner.bench.spent for tuner in (*flat, *ours)) / given.budget,
+        "mean_launches": statistics.fmean(len(tuner.history.trials) for tuner in ours),
+        "most_of_budget": max(tuner.launcher.spent for tuner in (*flat, *ours)) / given.budget,
     }
     print(json.dumps(figures, indent=1))
     met = figures["false_claims"] <= 0.05 and figures["mean_share_of_best_gain"] >= max(0.9, statistics.fmean(peer))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+LOAD = ("--conc", 4, "--isl", 8, "--osl", 12, "--requests-per-stream", 2)
 TINY_QWEN = {
     "architectures": ["Qwen3ForCausalLM"],
     "model_type": "qwen3",
@@ -41,13 +42,12 @@ class StandIn:
         self.python.write_text(f'#!/bin/sh\nPYTHONPATH={folder / "engine"} exec {sys.executable} "$@"\n')
         self.python.chmod(0o755)
 
-    def flags(self, knobs, gpu=("--gpu", "cpu")):
+    def flags(self, knobs, gpu=("--gpu", "cpu"), load=LOAD):
         """With these knobs in place of the shipped ones."""
         shipped = ("max_num_seqs", "attention_backend", "max_num_batched_tokens", "scheduling")
         space = {"vllm": {name: {"disabled": True} for name in shipped} | knobs}
         (self.folder / "space.yaml").write_text(json.dumps(space))
         place = [*gpu, "--python", self.python, "--random-weights", "--env", f"LAUNCHES={self.file}"]
-        load = ["--conc", 4, "--isl", 8, "--osl", 12, "--requests-per-stream", 2]
         return [self.model, *place, *load, "--space", self.folder / "space.yaml", "--yes"]
 
     def launches(self):

@@ -8,8 +8,12 @@ import itertools
 import math
 import random
 
-from llmdyno.tune.measurements import Measurement
-from llmdyno.tune.space import Choice, Knob, Setup
+from llmdyno.errors import notice
+from llmdyno.results.result import Launch, Result
+from llmdyno.tune.measurements import measurement_of
+from llmdyno.tune.options import TuneOptions
+from llmdyno.tune.space import Choice, Knob, Variant
+from llmdyno.workloads.serving import ServingPoint
 
 SIZES = {"seqs": 4, "tokens": 4, "share": 2, "kv": 1, "backend": 3, "aiter": 1, "blas": 1, "graphs": 3, "draft": 2}
 SIZES |= {"stream": 2, "block": 2}
@@ -63,60 +67,85 @@ def knobs(seed):
     ]
 
 
-def speed(setup, flat=False):
+def speed(variant, flat=False):
     """The true speed over the baseline's, or None for a crash."""
-    effect = _effect({(name, int(value)) for name, value in setup.choices})
+    effect = _effect({(name, int(value)) for name, value in variant.choices})
     return None if effect is None else 1.0 if flat else math.exp(_SCALE * effect)
 
 
-class SimulatedBench:
-    def __init__(self, seed, truth=speed, lanes=1):
-        self.rng, self.truth, self.lanes = random.Random(seed), truth, lanes
+REQUESTS, ISL, OSL = 32, 1024, 256
+POINT = ServingPoint(id="load", workload="serving", isl=ISL, osl=OSL, conc=8, requests=REQUESTS)
+QUALITY = {"forced": [-1.0], "greedy": []}
+
+
+def served(throughput, seconds, warnings=(), point=POINT, **other_metrics):
+    """The result of a launch that ran to its end."""
+    metrics = {"output_throughput": throughput, "request_throughput": 4.0, "completed": REQUESTS, "failed": 0}
+    metrics |= {"total_output_tokens": REQUESTS * OSL, "requests_short": 0} | other_metrics
+    warnings = [notice(code, "It was planted.") for code in warnings]
+    return Result(point=point, metrics=metrics, warnings=warnings, launches=[Launch(metrics=metrics, seconds=seconds)])
+
+
+def crashed(cause, seconds=CRASH_S):
+    status = "timeout" if cause == "timeout" else "failed"
+    failure = {"cause": cause, "evidence": "It was planted.", "advice": ""}
+    launch = Launch(status=status, failure=failure, seconds=seconds)
+    return Result(point=POINT, status=status, failure=failure, launches=[launch])
+
+
+def measured_from(result, options=None):
+    return measurement_of(result, options or TuneOptions(), QUALITY)
+
+
+class SimulatedLauncher:
+    def __init__(self, seed, truth=speed, card_groups=1):
+        self.rng, self.truth, self.card_groups = random.Random(seed), truth, card_groups
         self.spent = 0.0
         self.steps = []
 
-    def launch(self, request):
-        if (true := self.truth(request.setup)) is None:
-            return Measurement(None, CRASH_S, failure="gpu-out-of-memory")
+    def launch(self, spec):
+        if (true := self.truth(spec.variant)) is None:
+            return measured_from(crashed("gpu-out-of-memory"))
         figure = 1000 * true * math.exp(self.rng.gauss(0, NOISE))
-        weak = request.floor is not None and figure < request.floor
+        weak = spec.floor is not None and figure < spec.floor
         seconds = START_S + WINDOW_S / true / (2 if weak else 1)
-        return Measurement(figure, seconds, ended_early=weak, quality={"forced": [-1.0], "greedy": []})
+        return measured_from(served(figure, seconds, ["ended-early"] if weak else []))
 
-    def measure(self, requests, seconds):
-        results = list(map(self.launch, requests))
-        lanes = [
-            sum(m.seconds for r, m in zip(requests, results, strict=True) if r.lane == n) for n in range(self.lanes)
+    def measure(self, specs, seconds):
+        results = list(map(self.launch, specs))
+        card_groups = [
+            sum(m.seconds for r, m in zip(specs, results, strict=True) if r.card_group == n)
+            for n in range(self.card_groups)
         ]
-        self.spent += max(lanes)
-        self.steps.append(requests)
+        self.spent += max(card_groups)
+        self.steps.append(specs)
         return results
 
 
 class RandomSearch:
-    """The peer: uniform draws, and the best single figure wins. It runs inside the same loop, gates and budget."""
+    """The peer: uniform draws, and the best single figure wins. It runs inside the same loop and budget."""
 
-    surveyed = True
+    has_tried_each_knob = True
 
     def __init__(self, knobs, seed):
         self.knobs, self.rng, self.figures, self.barred = knobs, random.Random(seed), {}, set()
 
     def ask(self, count):
         draws = [{knob.name: self.rng.choice([None, *knob.choices]) for knob in self.knobs} for _ in range(count)]
-        return [Setup.of(draw) for draw in draws]
+        return [Variant.of(draw) for draw in draws]
 
-    def tell(self, setup, score, lane=0, eligible=True):
+    def tell(self, variant, score, card_group=0, eligible=True):
         if score is not None:
-            self.figures.setdefault(setup, []).append(math.log(score))
+            self.figures.setdefault(variant, []).append(math.log(score))
 
-    def bar(self, setup):
-        self.barred.add(setup)
+    def bar(self, variant):
+        self.barred.add(variant)
 
-    def predict(self, setup):
-        return math.exp(sum(self.figures[setup]) / len(self.figures[setup]))
+    def predict(self, variant):
+        return math.exp(sum(self.figures[variant]) / len(self.figures[variant]))
 
     def ranking(self):
-        return sorted((s for s in self.figures if s not in self.barred), key=self.predict, reverse=True) or [Setup()]
+        return sorted((s for s in self.figures if s not in self.barred), key=self.predict, reverse=True) or [Variant()]
 
-    def effects(self, setup, before):
+    def effects(self, variant, before):
         return {}

@@ -61,7 +61,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-        if self.path != "/v1/completions":
+        if self.path == "/v1/chat/completions":
+            self.stream(len(str(body["messages"][-1]["content"]).split()), body["max_tokens"], chat=True)
+        elif self.path != "/v1/completions":
             self.answer(404)
         elif body.get("stream"):
             self.stream(len(body["prompt"]), body["max_tokens"])
@@ -70,13 +72,14 @@ class Handler(BaseHTTPRequestHandler):
             choices = [{"index": n, "logprobs": scores(text)} for n, text in enumerate(body["prompt"])]
             self.wfile.write(json.dumps({"choices": choices}).encode())
 
-    def stream(self, read, count):
+    def stream(self, read, count, chat=False):
+        token = {"delta": {"content": "a"}} if chat else {"text": "a"}
         self.answer(200, "text/event-stream")
         with SEATS:
             began = time.monotonic() + (2 if "--hoard" in arguments else 0)
             for number in range(1, count + 1):
                 time.sleep(max(0, began + number * STEP - time.monotonic()))
-                self.send({"choices": [{"text": "a", "finish_reason": "length" if number == count else None}]})
+                self.send({"choices": [{**token, "finish_reason": "length" if number == count else None}]})
         self.send({"choices": [], "usage": {"prompt_tokens": read, "completion_tokens": count}})
         self.wfile.write(b"data: [DONE]\n\n")
 

@@ -97,7 +97,7 @@ def test_after_a_reboot_new_launches_find_the_card_at_its_new_node(stand_in, car
     assert last["tune"]["role"] == "gemms" and last["hardware"]["gpus"][0]["device"] == "/dev/dri/renderD129"
 
 
-def test_gemms_are_tuned_proved_and_gated_and_only_finished_work_is_stored(stand_in, workspace, cards):
+def test_gemms_are_tuned_proved_and_confirmed_and_only_finished_work_is_stored(stand_in, workspace, cards):
     def tune(*more):
         flags = stand_in.flags({}, gpu=("--gpu", "0"))
         found = llmdyno_json("tune", *flags, "--osl", 24, "--phases", "gemms", "--budget", "4m", *more)
@@ -114,6 +114,24 @@ def test_gemms_are_tuned_proved_and_gated_and_only_finished_work_is_stored(stand
     stored.write_text(stored.read_text().replace("Gemm_Hipblaslt_7", "Default"))
     found, roles, notes = tune()
     assert "gemms" not in roles and "tuned before" in notes and "own choice" in found["changes"][0]["reason"]
+
+
+def test_the_shared_flags_reach_the_engine_and_the_profile(stand_in, cards):
+    cards("7900xtx", "7900xtx")
+    place = stand_in.flags({}, gpu=("--gpu", "gfx1100"), load=())
+    work = ["--seq-len", "8/4", "--rate", 50, "--requests", 6, "--chat", "--goal", "ttft", "--threshold", 0.03]
+    setup = ["--max-num-seqs", 1, "--tp", 2, "--max-model-len", 600]
+
+    found = llmdyno_json("tune", *place, *work, *setup)
+
+    point = found["runs"][0]["point"]
+    assert (point["isl"], point["osl"], point["rate"], point["endpoint"]) == (8, 4, 50, "chat")
+    assert found["stop_reason"] == "exhausted" and found["baseline"] > 0
+    assert json.loads(Path(found["profile"]).with_name("manifest.json").read_text())["order"]["threshold"] == 0.03
+    llmdyno("sweep", "--tuned", found["profile"], "--conc", 1, "--seq-len", "8/4")
+    tuned, *_, from_profile = (" ".join(launch["arguments"]) for launch in stand_in.launches())
+    for flag in ("--max-num-seqs 1", "--tensor-parallel-size 2", "--max-model-len 600"):
+        assert flag in tuned and flag in from_profile
 
 
 def test_a_baseline_that_fails_ends_the_run_with_its_cause(stand_in):

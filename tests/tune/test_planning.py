@@ -1,15 +1,17 @@
 """The search space, profiles and bad input. Nothing is launched."""
 
 import json
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from llmdyno.config.profiles import load_profile
 from llmdyno.errors import InputError
-from llmdyno.tune.order import read_candidate
-from llmdyno.tune.space import SHIPPED, Knob, ordered
+from llmdyno.tune.options import read_kernel
+from llmdyno.tune.space import SHIPPED, Choice, Knob, ordered, with_choices
 from llmdyno.tune.space_file import load_space
-from tests.support.cli import llmdyno, llmdyno_json
+from tests.support.in_process import llmdyno, llmdyno_json
 
 
 def plan(model, *flags):
@@ -98,9 +100,9 @@ def test_a_profile_lies_above_the_workspace_and_below_the_flags(cards, tiny_mode
         (load_profile, "engine: vllm", "1: this profile has no 'model'"),
         (load_profile, "model: m\nengine: vllm\nfiles: {tunableop: gone.csv}", "3: there is no"),
         (load_profile, "format: 2", "up to format 1"),
-        (read_candidate, "def kernel(:\n", "1: not valid Python"),
-        (read_candidate, "\nOPERATOR = 'rmsnorm'", "2: 'rmsnorm' is not an operator. Did you mean 'rms_norm'"),
-        (read_candidate, "x = 1", "does not say what it replaces"),
+        (read_kernel, "def kernel(:\n", "1: not valid Python"),
+        (read_kernel, "\nOPERATOR = 'rmsnorm'", "2: 'rmsnorm' is not an operator. Did you mean 'rms_norm'"),
+        (read_kernel, "x = 1", "does not say what it replaces"),
         (None, "vllm:\n  x: {flag: --x}", "2: the knob x does not say"),
         (None, "vllm:\n  x: {flag: x, values: 1}", "not one flag"),
         (None, "vllm:\n  x: {env: MY_TOKEN, values: 1}", "no secret"),
@@ -128,8 +130,69 @@ def test_a_bad_file_is_refused_with_its_line(tmp_path, read, text, message):
         ("--eval-command OPENAI_API_KEY=sk-12345678", "holds a secret"),
         ("--phases gemms", "none can run here"),
         ("--isl 8k", "context of 4,096"),
+        ("--engine transformers --rate 2", "needs a server"),
+        ("--embeddings", "writes none"),
         ("--engine transformers --eval-command true", "need a server"),
     ],
 )
-def test_a_bad_order_is_refused(tiny_model, flags, message):
+def test_bad_flags_are_refused(tiny_model, flags, message):
     assert message in llmdyno("tune", tiny_model, "--gpu", "cpu", "--random-weights", *flags.split(), code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "load"),
+    [
+        ("", "8 streams of 4 requests; 1024 tokens in, 256 out"),
+        ("--conc 1 --seq-len 64/32 --chat", "1 stream of 4 requests; 64 tokens in, 32 out, through the chat endpoint"),
+        ("--conc 4 --requests 10", "4 streams, for 10 requests; 1024"),
+        ("--duration 30", "8 streams, for 30 s; 1024"),
+        ("--rate 2.5", "2.5 requests/s, for 150 requests; 1024"),
+        ("--rate 2 --conc 3 --duration 9", "2 requests/s, at most 3 at once, for 9 s; 1024"),
+        ("--prompts text", "8 streams of 4 requests; the prompts of text, 256 out"),
+        ("--engine transformers --batch-size 3 --iterations 7", "a batch of 3, for 7 iterations; 1024"),
+    ],
+)
+def test_the_plan_describes_the_load_that_will_run(tiny_model, flags, load):
+    shown = llmdyno("tune", tiny_model, "--gpu", "cpu", "--random-weights", "--dry-run", *flags.split()).stdout
+    assert f"load {load}" in " ".join(shown.split())
+
+
+def test_arrivals_at_a_rate_have_no_streams_to_size_a_knob_by(tiny_model):
+    found, knobs = plan(tiny_model, "--gpu", "cpu", "--rate", 2)
+    assert found["order"]["conc"] is None and "8" not in knobs["max_num_seqs"]
+    assert "rate-sets-throughput" in [warning["code"] for warning in found["warnings"]]
+
+
+def test_a_knobs_choice_lies_above_the_baseline_by_the_one_rule(tiny_model):
+    arguments = "--arg=--enforce-eager --block-size 16 --compilation-config.level 1"
+    with patch("llmdyno.tune.planning.show_plan") as show_plan:
+        plan(tiny_model, "--gpu", "cpu", arguments, "--max-model-len", 2000, "--env", "A=old")
+    baseline = show_plan.call_args.args[0].baseline
+    choice = Choice(
+        args=("--block-size", "32", "--compilation-config.mode", "3"),
+        drop=("--enforce-eager",),
+        env={"A": "new", "MAX_MODEL_LEN": "3000"},
+    )
+
+    job = with_choices(baseline, [choice])
+
+    assert " ".join(job.args).endswith("--compilation-config.level 1 --block-size 32 --compilation-config.mode 3")
+    assert "--enforce-eager" not in job.args and "16" not in job.args
+    assert (job.env["A"], job.env_origin["A"], job.settings["max_model_len"]) == ("new", "tune", 3000)
+    assert with_choices(baseline, []) == baseline
+
+
+def test_what_cannot_be_read_among_earlier_results_gives_a_warning(tiny_model, workspace):
+    found, _ = plan(tiny_model, "--gpu", "cpu")
+    run = Path(found["jobs"][0]["log_dir"])
+    batch = workspace / ".logs/.batches/20250101-000000-abc"
+    result = {"format": 1, "gpu": "cpu", "model": "m", "status": "ok", "metrics": {}, "warnings": [], "point": None}
+    files = {run / "old/result.json": json.dumps(result), batch / "manifest.json": "{}", batch / "state.json": "{"}
+    for file, text in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+
+    found, _ = plan(tiny_model, "--gpu", "cpu")
+
+    messages = " ".join(warning["message"] for warning in found["warnings"] if warning["code"] == "damaged-run")
+    assert "old/result.json" in messages and "state.json" in messages

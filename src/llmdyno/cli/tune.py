@@ -13,7 +13,7 @@ from llmdyno.errors import InputError
 
 if TYPE_CHECKING:
     from llmdyno.plan.options import LaunchOptions
-    from llmdyno.tune.order import Order
+    from llmdyno.tune.options import TuneOptions
 
 Text = str | None
 _PRECISIONS = ("bf16", "fp16", "fp32", "fp8", "bfloat16", "float16", "float32")
@@ -37,13 +37,13 @@ def _least_gain(text: str) -> float:
     return share
 
 
-def order_flags(
+def tuning_flags(
     *,
     preset: Annotated[Text, flag("--preset", "NAME", "settings (3 h, the default) or everything (12 h).")] = None,
     budget: Annotated[Text, flag("--budget", "TIME", "For the whole run, with its last comparison.")] = None,
     phases: Annotated[Text, flag("--phases", "LIST", "Of settings, gemms and kernels, in their order.")] = None,
     goal: Annotated[
-        Text, flag("--goal --metric", "NAME", "throughput (the default), ttft, tpot, e2el or energy.")
+        Text, flag("--goal --metric", "NAME", "throughput (the default), ttft, tpot, itl, e2el or energy.")
     ] = None,
     target_gain: Annotated[Text, flag("--target-gain", "GAIN", "Stop at this gain: 20% or 1.2x.")] = None,
     precision: Annotated[Text, flag("--precision", "TYPE", "bf16, fp16, fp32 or fp8.")] = None,
@@ -56,9 +56,9 @@ def order_flags(
     kernel: Annotated[list[str] | None, flag("--kernel", "FILE", "A candidate kernel. Repeatable.")] = None,
     kernel_command: Annotated[Text, flag("--kernel-command", "CMD", "Your generator of candidates.")] = None,
     kernel_attempts: Annotated[int, flag("--kernel-attempts", "N", "Its tries an operator. [default: 4]", min=1)] = 4,
-) -> "Order":
+) -> "TuneOptions":
     from llmdyno.config import sweep_values as values
-    from llmdyno.tune.order import GOALS, PHASES, PRESETS, Order, read_candidate
+    from llmdyno.tune.options import GOALS, PHASES, PRESETS, TuneOptions, read_kernel
 
     usual_budget, chosen = PRESETS[choice(preset, tuple(PRESETS), "--preset") or "settings"]
     if phases is not None:
@@ -69,7 +69,7 @@ def order_flags(
         chosen = (*chosen, "kernels")
     if quality_tolerance is not None and not 0 <= quality_tolerance <= 1e9:
         raise InputError(f"--quality-tolerance: {quality_tolerance} is no tolerance.", "Give a number from 0 up.")
-    return Order(
+    return TuneOptions(
         precision=precision and values.data_type(choice(precision, _PRECISIONS, "--precision") or ""),
         goal=choice(goal, tuple(GOALS), "--goal") or "throughput",
         budget_s=seconds(budget, "--budget") or usual_budget,
@@ -79,7 +79,7 @@ def order_flags(
         tolerance=quality_tolerance,
         eval_command=eval_command,
         space=space and str(Path(space).expanduser().resolve()),
-        candidates=tuple(read_candidate(Path(file).expanduser()) for file in kernel or ()),
+        candidates=tuple(read_kernel(Path(file).expanduser()) for file in kernel or ()),
         kernel_command=kernel_command,
         kernel_attempts=kernel_attempts,
     )
@@ -87,11 +87,11 @@ def order_flags(
 
 @with_launch_flags
 @with_work_flags
-@with_flags("order", order_flags)
+@with_flags("tuning", tuning_flags)
 def command(
     *,
     words: Annotated[list[str] | None, typer.Argument(metavar="MODEL", help="A hub id or a folder.")] = None,
-    order: "Order",
+    tuning: "TuneOptions",
     work: Typed,
     check: Annotated[Text, flag("--check", "TASK", "Only check each --kernel against this task folder.")] = None,
     options: "LaunchOptions",
@@ -110,9 +110,10 @@ def command(
     llmdyno serve --tuned BATCH
     """
     from llmdyno.tune import planning
+    from llmdyno.tune.kernels import check_command
 
     if check:
-        raise typer.Exit(planning.check(Path(check).expanduser(), order, options))
+        raise typer.Exit(check_command.check(Path(check).expanduser(), tuning, options))
     models = [*options.models, *work.take_limits(words)]
     if len(models) > 1 or not (models or options.tuned):
         raise InputError("tune takes one model.", "Name it, as in: llmdyno tune Qwen/Qwen3-4B --dry-run")
@@ -120,4 +121,4 @@ def command(
         raise InputError("--slo and --goodput both set the limits.", "Keep one.")
     if "slo" in work.texts:  # the load is given, so nothing is searched for
         work.texts["goodput"] = work.texts.pop("slo")
-    raise typer.Exit(planning.tune(models[0] if models else None, order, work.one_point("tune"), options))
+    raise typer.Exit(planning.tune(models[0] if models else None, tuning, work.one_point("tune"), options))

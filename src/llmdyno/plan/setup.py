@@ -30,6 +30,12 @@ class Arguments:
     origin: str
     overruled: frozenset[str] = frozenset()  # the settings that higher parts have set
     replaces: bool = False  # a lower part's flags of the same names go, where they would else just come earlier
+    drops: tuple[str, ...] = ()  # flags of lower parts that go in any case
+
+    def removes(self) -> list[str]:
+        """Of lower parts' flags. A dotted flag sets one key of a JSON flag, whose other keys must stay."""
+        replaced = [word for word in self.words if self.replaces and "." not in word.partition("=")[0]]
+        return [*replaced, *self.drops]
 
     def standing(self, engine: Engine) -> tuple[str, ...]:
         return engine.without_settings(self.words, self.overruled) if self.overruled else self.words
@@ -85,8 +91,8 @@ class Setup:
     def arguments(self, engine: Engine) -> tuple[str, ...]:
         words: tuple[str, ...] = ()
         for arguments in self.args:
-            if arguments.replaces:
-                words = engine.without(words, arguments.words)
+            if arguments.replaces or arguments.drops:
+                words = engine.without(words, arguments.removes())
             words += arguments.standing(engine)
         return words
 

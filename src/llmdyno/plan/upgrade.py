@@ -14,5 +14,18 @@ def upgrade_plan(plan: Json) -> Json:
     if "templates" in state:  # of bisect
         state["templates"] = list(map(upgrade_job, state["templates"]))
     if "manifest" in state:  # of tune
-        state["manifest"] = state["manifest"] | {"lanes": list(map(upgrade_job, state["manifest"]["lanes"]))}
+        state["manifest"] = _upgrade_manifest(state["manifest"])
     return plan | {"jobs": list(map(upgrade_job, plan["jobs"])), "state": state}
+
+
+def _upgrade_manifest(manifest: Json) -> Json:
+    """Format 1 kept the load beside the options, under `order`. The baseline's point holds it too."""
+    upgraded = dict(manifest)
+    options = dict(upgraded.pop("order"))
+    for name in ("conc", "isl", "osl", "requests_per_stream"):
+        del options[name]
+    upgraded["as_typed"] = {name: options.pop(name) for name in ("prompts", "tp", "ep")}
+    upgraded["options"] = options
+    upgraded["card_groups"] = list(map(upgrade_job, upgraded.pop("lanes")))
+    upgraded["first_rules"] = True
+    return upgraded

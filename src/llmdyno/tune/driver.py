@@ -2,58 +2,99 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK
 from llmdyno.execute.batch import Batch
 from llmdyno.orchestrator.session import Conclusion, Session
+from llmdyno.report.console import say
 from llmdyno.report.run_table import show_runs
+from llmdyno.results.store import Run
+from llmdyno.stored import Json
 from llmdyno.tune import folder
-from llmdyno.tune.jobs import Manifest
+from llmdyno.tune.manifest import PLAN_KEY, Manifest
 from llmdyno.tune.report import show_outcome
+from llmdyno.tune.state import TuneState
 
 _STATUS = ("metric", "baseline", "best", "best_setup", "cumulative_gain", "phase", "spent_s", "budget_s", "stop_reason")
 
 
+def is_kernel_check(batch: Batch) -> bool:
+    return PLAN_KEY not in batch.plan.state
+
+
 def drive(session: Session) -> Conclusion:
     # These load NumPy, which `status` can do without.
-    from llmdyno.tune.bench import JobBench
     from llmdyno.tune.gemms.phase import tune_gemms
+    from llmdyno.tune.kernels.check_command import conclude_check
     from llmdyno.tune.kernels.phase import tune_kernels
-    from llmdyno.tune.kernels.tasks import conclude_check
+    from llmdyno.tune.launcher import BatchLauncher
     from llmdyno.tune.progress import Progress
     from llmdyno.tune.search.phase import search_settings
-    from llmdyno.tune.tuner import Terms, Tuner
+    from llmdyno.tune.tuner import Tuner
 
     batch = session.batch
-    if "manifest" not in batch.plan.state:
+    if is_kernel_check(batch):
         return conclude_check(session)
-    manifest = msgspec.convert(batch.plan.state["manifest"], Manifest)
-    order, bench = manifest.order, JobBench(session, manifest)
-    progress = Progress(bench)
-    tuner = Tuner(bench, Terms(order.budget_s, order.target, order.threshold, order.tolerance), progress.update)
+    manifest = Manifest.of(batch)
     folder.write_manifest(batch, manifest)
+
+    launcher = BatchLauncher(session, manifest)
+    progress = Progress(launcher)
+    tuner = Tuner(launcher, manifest.options, progress.update, manifest.first_rules)
     phases = {"settings": search_settings, "gemms": tune_gemms, "kernels": tune_kernels}
-    tuner.run({name: partial(phases[name], bench=bench) for name in order.phases})
+    tuner.run({name: partial(phases[name], launcher=launcher) for name in manifest.options.phases})
+
     state = progress.finish(tuner)
-    if tuner.stop_reason == "baseline-failed":
-        show_runs(batch.runs()[:1], analyses=False)
+    _show_ending(state, batch.runs())
+    warnings = [*batch.plan.warnings, *session.view.warnings, *state.warnings]
+    return Conclusion(state.to_json() | {"warnings": warnings}, exit_code=_exit_code(state))
+
+
+def _show_ending(state: TuneState, runs: list[Run]) -> None:
+    if state.stop_reason == "baseline-failed":
+        show_runs(runs[:1], analyses=False)
     show_outcome(state)
-    return Conclusion(state, exit_code=EXIT_JOB_FAILED if tuner.problem else EXIT_OK)
+
+
+def show_stored(batch: Batch, runs: list[Run]) -> Json:
+    """Print a tuning run as it ended, or as far as it has come, with no replay. Gives its state."""
+    state = folder.read_state(batch.folder)
+    if state is None or state.tuning_report is None:
+        show_runs(runs, analyses=False)
+        say("\nThe search has not ended, so no gain is confirmed. So far:")
+        for name, value in status_of(batch).items():
+            say(f"  {name}: {'-' if value is None else value}")
+        return state.to_json() if state else {}
+    # The folder may have been copied since.
+    state.tuning_report = str(batch.folder / folder.REPORT)
+    for holder in (state, state.unconfirmed):
+        if holder and holder.profile:
+            holder.profile = str(batch.folder / Path(holder.profile).name)
+    _show_ending(state, runs)
+    return state.to_json()
 
 
 def exit_code_of(batch_folder: Path) -> int | None:
     state = folder.read_state(batch_folder)
-    if "problem" not in state:
-        return None
-    return EXIT_JOB_FAILED if state["problem"] else EXIT_OK
+    return _exit_code(state) if state else None
 
 
-def status_of(batch: Batch) -> dict[str, Any]:
-    if "manifest" not in batch.plan.state:
+def _exit_code(state: TuneState) -> int:
+    return EXIT_JOB_FAILED if state.problem else EXIT_OK
+
+
+def status_of(batch: Batch) -> Json:
+    if is_kernel_check(batch):
         return {}
-    running, state = batch.running(), folder.read_state(batch.folder)
-    shown = {key: round(value, 4) if isinstance(value := state.get(key), float) else value for key in _STATUS}
-    return shown | {"stop_reason": shown["stop_reason"] or (None if running else "interrupted")}
+    running = batch.running()
+    state = folder.read_state(batch.folder)
+    status: Json = dict.fromkeys(_STATUS)
+    if state:
+        for key in _STATUS:
+            value = getattr(state, key)
+            status[key] = round(value, 4) if isinstance(value, float) else value
+        status["doubted_by"] = ", ".join(state.warning_codes) or None
+        status["launches_left_out"] = " ".join(state.launches_left_out) or None
+    if not (running or status["stop_reason"]):
+        status["stop_reason"] = "interrupted"
+    return status

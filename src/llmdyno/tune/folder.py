@@ -13,14 +13,14 @@ import msgspec
 from llmdyno import __version__
 from llmdyno.config.env import Value
 from llmdyno.config.profiles import TunedProfile, write_profile
-from llmdyno.config.runtimes import BARE_METAL
+from llmdyno.config.runtimes import RUNTIMES
 from llmdyno.execute.batch import Batch
 from llmdyno.files import open_untrusted, write_json
 from llmdyno.plan.job import Job
-from llmdyno.tune.jobs import Manifest
+from llmdyno.tune.manifest import Manifest
 from llmdyno.tune.space import ORIGIN
+from llmdyno.tune.state import FORMAT, TuneState
 
-FORMAT = 1
 STATE, MANIFEST, REPORT = "state.json", "manifest.json", "reports/report.md"
 MOST_BYTES = 64 * 2**20
 
@@ -38,50 +38,68 @@ def read_json(path: Path) -> Any:
     return None
 
 
-def read_state(folder: Path) -> dict[str, Any]:
-    return state if isinstance(state := read_json(folder / STATE), dict) else {}
+def read_state(folder: Path) -> TuneState | None:
+    """None if there is none, or it is damaged."""
+    try:
+        return msgspec.convert(read_json(folder / STATE), TuneState)
+    except msgspec.ValidationError:
+        return None
 
 
 def write_manifest(batch: Batch, manifest: Manifest) -> None:
     about = {"format": FORMAT, "batch": batch.id, "llmdyno": __version__, "command": batch.plan.command_line}
-    write_json(batch.folder / MANIFEST, about | msgspec.to_builtins(manifest))
+    write_json(batch.folder / MANIFEST, about | manifest.to_json())
 
 
 def link_runs(batch: Batch, jobs: list[Job]) -> None:
     """The runs lie with all the others, under their card and model."""
-    (links := batch.folder / "runs").mkdir(exist_ok=True)
+    links = batch.folder / "runs"
+    links.mkdir(exist_ok=True)
     for job in jobs:
-        for run in (batch.run_folder(job, point) for point in job.points):
-            name = f"{run.name.removeprefix(f'{batch.id}-')}-{job.tune and job.tune['role']}"
+        assert job.tune is not None
+        for point in job.points:
+            run = batch.run_folder(job, point)
+            number = run.name.removeprefix(f"{batch.id}-")
             with suppress(OSError):  # it is there already, or the share has no links
-                (links / name).symlink_to(os.path.relpath(run, links))
+                (links / f"{number}-{job.tune['role']}").symlink_to(os.path.relpath(run, links))
 
 
-def write_setup(path: Path, job: Job, variables: Collection[str], proof: str) -> Path:
+def write_tuned_profile(path: Path, job: Job, variables: Collection[str], proof: str) -> None:
     """Of the variables, the workspace's own apply again by themselves, and secrets are never stored."""
-    own = [name for name in job.env if name in variables or job.env_origin.get(name) == ORIGIN]
-    files = {}
-    for role, file in ((role, Path(name)) for role, name in job.tuned_files.items()):
-        kept = file if file.is_relative_to(path.parent) else path.parent / "files" / "earlier" / role / file.name
-        if not kept.exists():  # of the profile that this run started from
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            (shutil.copytree if file.is_dir() else shutil.copyfile)(file, kept)
-        files[role] = str(kept)
+    env = {}
+    for name, text in job.env.items():
+        is_part_of_it = name in variables or job.env_origin.get(name) == ORIGIN
+        if is_part_of_it and name not in job.secrets:
+            env[name] = Value(text, ORIGIN)
+    on_bare_metal = not RUNTIMES[job.runtime].uses_images
     profile = TunedProfile(
         model=job.model,
         engine=job.engine,
         gpu="cpu" if job.gpu.vendor == "cpu" else job.gpu.product or job.gpu.name,
         arch=job.gpu.arch,
         image=job.image,
-        python=job.python if job.runtime == BARE_METAL else None,
-        runtime=BARE_METAL if job.runtime == BARE_METAL else None,
+        python=job.python if on_bare_metal else None,
+        runtime=job.runtime if on_bare_metal else None,
         mounts=", ".join(f"{mount.source}:{mount.target}" for mount in job.mounts),
         revision=job.revision,
         proof=proof,
         tp=job.settings.get("tp") or 1,
         args=job.args,
-        env={name: Value(job.env[name], ORIGIN) for name in own if name not in job.secrets},
-        files=files,
+        env=env,
+        files={role: _kept_beside(path, role, Path(file)) for role, file in job.tuned_files.items()},
     )
     write_profile(profile, path)
-    return path
+
+
+def _kept_beside(profile: Path, role: str, file: Path) -> str:
+    """A file of the profile that this run started from is copied, so that the new profile stands alone."""
+    if file.is_relative_to(profile.parent):
+        return str(file)
+    copy = profile.parent / "files" / "earlier" / role / file.name
+    if not copy.exists():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if file.is_dir():
+            shutil.copytree(file, copy)
+        else:
+            shutil.copyfile(file, copy)
+    return str(copy)

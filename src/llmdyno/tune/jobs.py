@@ -1,78 +1,97 @@
-"""A tuning run's stored plan, and the job for each launch that it asks for."""
+"""The job for each launch that a tuning run asks for."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from llmdyno.plan.job import Job
 from llmdyno.results.result import TuneStep
-from llmdyno.tune.order import Order
-from llmdyno.tune.space import Knob, Setup, apply
-from llmdyno.workloads import point_from_json
-from llmdyno.workloads.offline import OfflinePoint
-from llmdyno.workloads.serving import ServingPoint
+from llmdyno.tune.manifest import Manifest
+from llmdyno.tune.measurements import BASELINE, TrialSpec
+from llmdyno.tune.options import TuneOptions
+from llmdyno.tune.work import comes_in_waves, one_short_wave
+from llmdyno.workloads import workload_of
+from llmdyno.workloads.base import Point, WeakTrial
 
-GLANCED_GOALS = ("throughput", "tpot", "e2el")  # a first wave says little of the others
+TRIAL_TASK = "trial"
+GOALS_THAT_ONE_WAVE_SHOWS = ("throughput", "tpot", "e2el")
 
 
-class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    order: Order
-    lanes: list[Job]  # the baseline, on each card or group of cards
-    knobs: list[Knob] = []
-    left_out: dict[str, str] = {}  # knobs and phases, with the reason
-    findings: list[str] = []  # what `fit` says is short
-    known: list[Setup] = []  # from earlier results
-    variables: list[str] = []  # of the baseline, that its profile must hold
-    seed: int = 0
+@dataclass(frozen=True)
+class StepJob:
+    """A job, and what it is for."""
 
-    @property
-    def baseline(self) -> Job:
-        return self.lanes[0]
+    job: Job
+    role: str
+    subject: str  # the variant, or whatever else it works on
 
-    def job(self, setup: Setup, lane: int, folder: Path) -> Job:
-        return apply(self.lanes[lane], self.knobs, setup, folder)
+    def in_step(self, step: int, seconds: float, most_for_one: float = math.inf) -> Job:
+        """A step's jobs on one card have `seconds` between them."""
+        job = self.job
+        shared_timeout = None if job.gpu.pool else (f"{step} {job.gpu.name}", seconds)
+        timeout_s = min(seconds, most_for_one, job.timeout_s or seconds)
+        return replace(
+            job,
+            tune=TuneStep(step=step, role=self.role, setup=self.subject),
+            timeout_s=max(1.0, timeout_s),
+            shared_timeout=shared_timeout,
+        )
 
 
 def with_point(job: Job, **fields: Any) -> Job:
     return replace(job, points=(replace(job.points[0], **fields),))
 
 
-def trial(job: Job, order: Order, floor: float | None, evaluate: bool) -> Job:
-    has_waves = not getattr(job.points[0], "rate", None)  # arrivals at a rate come in none
-    if floor and order.goal in GLANCED_GOALS and has_waves:
-        weak = {"metric": order.metric, "figure": order.score(floor), "higher_is_better": order.higher_is_better}
-        job = with_point(job, weak=weak)
-    if order.eval_command and evaluate:
-        job = replace(with_point(job, evaluation=order.eval_command), stall_s=None)  # it may be silent for long
-    return replace(job, task="trial")
+def trial_job(manifest: Manifest, spec: TrialSpec, batch_folder: Path) -> StepJob:
+    options = manifest.options
+    job = replace(manifest.job(spec.variant, spec.card_group, batch_folder), task=TRIAL_TASK)
+    if spec.floor:
+        job = _ending_early_below(job, spec.floor, options)
+    if spec.evaluate and options.eval_command:
+        job = with_point(job, evaluation=options.eval_command)
+        job = replace(job, stall_s=None)  # the command may be silent for long
+    if spec.trace:
+        job = _traced(job, spec, options)
+    return StepJob(job, spec.role, str(spec.variant))
 
 
-def surveyed(job: Job) -> Job:
+def _ending_early_below(job: Job, floor: float, options: TuneOptions) -> Job:
+    if options.goal not in GOALS_THAT_ONE_WAVE_SHOWS or not comes_in_waves(job.points[0]):
+        return job
+    weak = WeakTrial(metric=options.metric, figure=options.figure(floor), higher_is_better=options.higher_is_better)
+    return with_point(job, weak=weak)
+
+
+def _traced(job: Job, spec: TrialSpec, options: TuneOptions) -> Job:
+    if spec.role == BASELINE:
+        later_phases_need_shapes = any(phase != "settings" for phase in options.phases)
+        if later_phases_need_shapes:
+            return survey_job(job)
+        if job.gpu.vendor == "cpu":  # its trace has no findings for the search
+            return job
+    return replace(job, profile="trace")
+
+
+def survey_job(job: Job) -> Job:
     """An eager launch follows the timed one, and records every GEMM's and operator's shapes."""
-    return replace(with_point(job, survey=True), task="trial", profile="full")
+    return replace(with_point(job, survey=True), task=TRIAL_TASK, profile="full")
 
 
-def shortened(job: Job) -> Job:
-    """One wave of a few tokens, which meets the same shapes."""
-    point = job.points[0]
-    if isinstance(point, OfflinePoint):
-        return with_point(job, iterations=1, duration_s=None, sampling=point.sampling | {"max_tokens": 4})
-    assert isinstance(point, ServingPoint)
-    return with_point(job, requests=point.conc or 1, duration=None, warmup=0, osl=4)
+def short_job(job: Job) -> Job:
+    return replace(job, points=(one_short_wave(job.points[0]),))
 
 
-def side_job(job: Job, task: str, points: list[dict[str, Any]], inputs: dict[str, str] | None = None) -> Job:
+def side_job(job: Job, points: Sequence[Point], inputs: dict[str, str] | None = None) -> Job:
     """Work in the same image and on the same card that starts no engine."""
-    typed = [point_from_json(point | {"workload": task}) for point in points]
-    return replace(job, task=task, points=tuple(typed), inputs=inputs or {}, tuned_files={}, stall_s=None)
-
-
-def tagged(job: Job, step: int, role: str, what: str, seconds: float, patience: float = math.inf) -> Job:
-    """A step's jobs on one card have `seconds` between them, and each at most `patience`."""
-    tag = TuneStep(step=step, role=role, setup=what)
-    shared = None if job.gpu.pool else (f"{step} {job.gpu.name}", seconds)
-    timeout = max(1.0, min(seconds, patience, job.timeout_s or seconds))
-    return replace(job, tune=tag, timeout_s=timeout, shared_timeout=shared)
+    return replace(
+        job,
+        task=workload_of(points[0]).task,
+        points=tuple(points),
+        inputs=inputs or {},
+        tuned_files={},
+        stall_s=None,
+    )

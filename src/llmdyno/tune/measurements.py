@@ -1,19 +1,30 @@
-"""What the tuning loop asks of a bench, and what it gets back."""
+"""What the tuning loop asks for, and what it gets back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
-from llmdyno.tune.space import Setup
+from llmdyno.results.result import Result
+from llmdyno.tune.options import TuneOptions
+from llmdyno.tune.quality import Quality
+from llmdyno.tune.space import Variant
+
+# A trial's roles, as results and state.json spell them.
+BASELINE = "baseline"
+SEARCH = "search"
+CONFIRMATION = "gate"
+FINAL = "final"
+
+TIMEOUT = "timeout"
 
 
 @dataclass(frozen=True)
-class Request:
+class TrialSpec:
     """One fresh launch."""
 
-    setup: Setup
-    role: str  # baseline, search, gate or final
-    lane: int = 0
+    variant: Variant
+    role: str
+    card_group: int = 0
     floor: float | None = None  # the score below which it may end early
     evaluate: bool = False  # run the user's evaluation too
     trace: bool = False
@@ -21,25 +32,79 @@ class Request:
 
 @dataclass(frozen=True)
 class Measurement:
+    result: Result
     score: float | None  # higher is better: the goal's figure, or its reciprocal
     seconds: float
     failure: str | None = None  # the cause, if there is no score
     ended_early: bool = False
     over_limit: float = 0.0  # by what share the latency limits were missed
-    quality: dict[str, Any] | None = None
-    metrics: dict[str, Any] = field(default_factory=dict)
+    quality: Quality | None = None
     run: str | None = None  # its folder
 
 
-class Bench(Protocol):
-    lanes: int  # equal cards, or groups of them, that work side by side
+class Launcher(Protocol):
+    card_groups: int  # equal cards, or groups of them, that work side by side
     spent: float  # seconds of the budget
 
-    def measure(self, requests: Sequence[Request], seconds: float) -> list[Measurement]:
-        """Each lane takes its requests in order, and has `seconds` for them."""
+    def measure(self, specs: Sequence[TrialSpec], seconds: float) -> list[Measurement]:
+        """Each card group takes its trials in order, and has `seconds` for them."""
 
 
-def baseline_requests(lanes: Sequence[int]) -> list[Request]:
+def baseline_specs(card_groups: Sequence[int]) -> list[TrialSpec]:
     """Every card runs the baseline, and a lone card runs it twice, to show the noise."""
-    count = max(len(lanes), 2)
-    return [Request(Setup(), "baseline", lanes[n % len(lanes)], evaluate=n < 2, trace=n == 0) for n in range(count)]
+    specs = []
+    for index in range(max(len(card_groups), 2)):
+        card_group = card_groups[index % len(card_groups)]
+        specs.append(TrialSpec(Variant(), BASELINE, card_group, evaluate=index < 2, trace=index == 0))
+    return specs
+
+
+def measurement_of(
+    result: Result,
+    options: TuneOptions,
+    quality: Quality | None = None,
+    run: str | None = None,
+    first_rules: bool = False,
+) -> Measurement:
+    seconds = result.timed_launches()[-1].seconds or 0.0
+    tally = result.tally(options.metric, result.workload.headlines[0])
+    failed_requests = result.figure("failed")
+    if not result.is_ok:
+        failure = _cause(result)
+    elif not tally.figures:
+        failure = _why_no_figure(result, options.metric, tally.left_out[-1])
+    elif first_rules and failed_requests:
+        failure = f"{failed_requests:g} requests failed"
+    else:
+        return Measurement(
+            result,
+            score=options.score(tally.figures[-1]),
+            seconds=seconds,
+            ended_early=result.has_warning("ended-early"),
+            over_limit=_over_limit(result, options),
+            quality=quality,
+            run=run,
+        )
+    return Measurement(result, None, seconds, failure, run=run)
+
+
+def _cause(result: Result) -> str:
+    if result.status == TIMEOUT:
+        return TIMEOUT
+    return result.failure["cause"] if result.failure else "unknown"
+
+
+def _why_no_figure(result: Result, metric: str, reason: str) -> str:
+    if metric in result.unmeasured:
+        return f"no {metric}: {result.unmeasured[metric]}"
+    return reason
+
+
+def _over_limit(result: Result, options: TuneOptions) -> float:
+    if not options.limits:
+        return 0.0
+    if "goodput_share" in result.metrics:
+        return max(0.0, options.limits_share - (result.figure("goodput_share") or 0))
+    # One batch's requests all have the same times.
+    excesses = [(result.figure(f"p99_{name}_ms") or 0) / most - 1 for name, most in options.limits.items()]
+    return max(0.0, *excesses)

@@ -1,63 +1,81 @@
 """Keeps the terminal and `state.json` up with the loop, and writes the report and the profile at its end."""
 
-from typing import Any
-
 from llmdyno.config.profiles import FILE_NAME
 from llmdyno.files import write_atomically, write_json
 from llmdyno.report.console import say
 from llmdyno.tune import folder
-from llmdyno.tune.bench import JobBench
-from llmdyno.tune.report import NO_SCORE, headline, markdown, speed_up
-from llmdyno.tune.space import Setup
+from llmdyno.tune.launcher import BatchLauncher
+from llmdyno.tune.report import NO_SCORE, cards_of, headline, markdown, speed_up
+from llmdyno.tune.space import Variant
+from llmdyno.tune.state import TuneState
 from llmdyno.tune.summary import summarise, winner
-from llmdyno.tune.tuner import Tuner
+from llmdyno.tune.tuner import Change, Tuner
 
 UNCONFIRMED = "unconfirmed.yaml"
 
 
 class Progress:
-    def __init__(self, bench: JobBench) -> None:
-        self.bench, self.batch, self.manifest = bench, bench.batch, bench.manifest
-        self.said = 0
-        self.warned = False
-
-    def _state(self, tuner: Tuner) -> dict[str, Any]:
-        job = self.manifest.baseline
-        about: dict[str, Any] = {
-            "batch": self.batch.id,
-            "model": job.model,
-            "engine": job.engine,
-            "card": job.gpu.product,
-        }
-        cards = [" + ".join(gpu.name for gpu in lane.gpus) for lane in self.manifest.lanes]
-        about |= {"dropped_cards": {cards[lane]: cause for lane, cause in tuner.dropped.items()}}
-        return {"format": folder.FORMAT, **about, **summarise(tuner, self.manifest.order), "notes": self.bench.remarks}
-
-    def _keep(self, state: dict[str, Any]) -> None:
-        self.batch.despite_disk_trouble(lambda: write_json(self.batch.folder / folder.STATE, state))
+    def __init__(self, launcher: BatchLauncher) -> None:
+        self.launcher, self.batch, self.manifest = launcher, launcher.batch, launcher.manifest
+        self._changes_told = 0
+        self._told_of_no_score = False
 
     def update(self, tuner: Tuner) -> None:
-        new, self.said = tuner.changes[self.said :], len(tuner.changes)
-        if self.bench.replaying or tuner.stop_reason:
+        new_changes = tuner.changes[self._changes_told :]
+        self._changes_told = len(tuner.changes)
+        if self.launcher.replaying or tuner.stop_reason:
             return
-        for change in new:
-            ratio = f" {speed_up(change.comparison.ratio, change.comparison.interval)}" if change.comparison else ""
-            say(f"{'Kept' if change.kept else 'Rejected'} {change.name}: {change.reason}.{ratio}", style="bold")
-        self._keep(state := self._state(tuner))
-        if state["quality"]["by_exit_code_alone"] and not self.warned:
-            self.warned = True
+        for change in new_changes:
+            say(_change_text(change), style="bold")
+        if self.batch.concluded:  # it is only being told again
+            return
+        state = self._state(tuner)
+        self._store(state)
+        if state.quality.by_exit_code_alone and not self._told_of_no_score:
+            self._told_of_no_score = True
             say(NO_SCORE, style="bold")
 
-    def _write(self, setup: Setup, tuner: Tuner, proof: str, name: str) -> str:
-        job = self.manifest.job(setup, tuner.lanes[0], self.batch.folder)
-        return str(folder.write_setup(self.batch.folder / name, job, self.manifest.variables, proof))
-
-    def finish(self, tuner: Tuner) -> dict[str, Any]:
-        state, report = self._state(tuner), self.batch.folder / folder.REPORT
-        profile = None if tuner.problem else self._write(winner(tuner), tuner, headline(state), FILE_NAME)
-        if doubted := state["unconfirmed"]:
-            doubted["profile"] = self._write(tuner.best, tuner, f"None: {doubted['reason']}.", UNCONFIRMED)
-        state |= {"profile": profile, "tuning_report": str(report)}
+    def finish(self, tuner: Tuner) -> TuneState:
+        state = self._state(tuner)
+        if not tuner.problem:
+            profile = self.batch.folder / FILE_NAME
+            if not (profile.exists() and self._ended_alike_before(state)):
+                self._write_profile(FILE_NAME, winner(tuner), tuner, headline(state))
+            state.profile = str(profile)
+        if state.unconfirmed:
+            proof = f"None: {state.unconfirmed.reason}."
+            state.unconfirmed.profile = self._write_profile(UNCONFIRMED, tuner.best, tuner, proof)
+        report = self.batch.folder / folder.REPORT
+        state.tuning_report = str(report)
         write_atomically(report, markdown(state, self.manifest))
-        self._keep(state)
+        self._store(state)
         return state
+
+    def _ended_alike_before(self, state: TuneState) -> bool:
+        """Then its profile may be in use, and is left as it is."""
+        stored = folder.read_state(self.batch.folder)
+        return bool(stored and stored.tuning_report and stored.best_setup == state.best_setup)
+
+    def _state(self, tuner: Tuner) -> TuneState:
+        job = self.manifest.baseline
+        state = summarise(tuner)
+        state.batch, state.model, state.engine, state.card = self.batch.id, job.model, job.engine, job.gpu.product
+        for card_group, cause in tuner.history.dropped.items():
+            state.dropped_cards[cards_of(self.manifest.card_groups[card_group])] = cause
+        state.notes = self.launcher.remarks
+        return state
+
+    def _store(self, state: TuneState) -> None:
+        self.batch.despite_disk_trouble(lambda: write_json(self.batch.folder / folder.STATE, state.to_json()))
+
+    def _write_profile(self, name: str, variant: Variant, tuner: Tuner, proof: str) -> str:
+        job = self.manifest.job(variant, tuner.card_groups[0], self.batch.folder)
+        folder.write_tuned_profile(self.batch.folder / name, job, self.manifest.variables, proof)
+        return str(self.batch.folder / name)
+
+
+def _change_text(change: Change) -> str:
+    text = f"{'Kept' if change.kept else 'Rejected'} {change.name}: {change.reason}."
+    if change.comparison:
+        text += f" {speed_up(change.comparison.ratio, change.comparison.interval)}"
+    return text

@@ -1,39 +1,68 @@
 """A tuning run for people: its plan before it starts, and its outcome in the terminal and as Markdown."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from llmdyno.analysis.statistics import Interval
 from llmdyno.metrics import describe, format_figure
-from llmdyno.report.console import console, say, table
+from llmdyno.plan.job import Job
+from llmdyno.report.console import console, say, table, warn
 from llmdyno.report.markup import code_block, escape, titled_table
-from llmdyno.tune.jobs import Manifest
+from llmdyno.tune.manifest import Manifest
+from llmdyno.tune.measurements import BASELINE, CONFIRMATION, SEARCH
+from llmdyno.tune.state import TuneState
+from llmdyno.tune.work import describe_work
 from llmdyno.units import format_duration
 from llmdyno.worker.engines import engine_named
 
-State = Mapping[str, Any]
-Table = tuple[str, Sequence[str], list[Sequence[object]]]
 NO_SCORE = "The evaluation's last line holds no score, so only its exit code judges quality."
+MOST_DECIMALS = 12
+
+Row = Sequence[object]
+
+
+class Table(NamedTuple):
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Row]
+
+
+def role_name(role: str) -> str:
+    return "confirmation" if role == CONFIRMATION else role
+
+
+def cards_of(job: Job) -> str:
+    return " + ".join(gpu.name for gpu in job.gpus)
+
+
+# The plan
 
 
 def plan_lines(manifest: Manifest) -> dict[str, str]:
-    order, job = manifest.order, manifest.baseline
-    lengths = f"the prompts of {order.prompts}" if order.prompts else f"{order.isl} tokens in"
-    limits = " ".join(f"{name}:{most:g}" for name, most in order.limits.items())
+    options, job = manifest.options, manifest.baseline
+    goal = f"{'more' if options.higher_is_better else 'less'} {options.metric}"
+    if options.target:
+        goal += f", until it is {options.target:.0%} better"
+    limits = " ".join(f"{name}:{most:g}" for name, most in options.limits.items())
+    if limits:
+        limits += f" ms, for {options.limits_share:.0%} of the requests"
+    judge = options.eval_command or "the log-probabilities of fixed texts"
+    kernels = [kernel.name for kernel in options.candidates]
+    if options.kernel_command:
+        kernels.append(options.kernel_command)
     lines = {
         "model": f"{job.model}, under {job.engine}, in {job.image or job.python or 'the default Python'}",
-        "cards": ", ".join(" + ".join(gpu.name for gpu in lane.gpus) for lane in manifest.lanes),
+        "cards": ", ".join(map(cards_of, manifest.card_groups)),
         "baseline": shlex.join(job.args) or "the engine's defaults",
-        "load": f"{order.conc} streams of {order.requests_per_stream} requests; {lengths}, {order.osl} out",
-        "goal": f"{'more' if order.higher_is_better else 'less'} {order.metric}"
-        + (f", until it is {order.target:.0%} better" if order.target else ""),
-        "limits": limits and f"{limits} ms, for {order.limits_share:.0%} of the requests",
-        "budget": f"{format_duration(order.budget_s)}, with the last comparison",
-        "phases": ", ".join(order.phases),
-        "gates": f"over {order.threshold:.0%} faster in fresh interleaved launches; quality by "
-        + (order.eval_command or "the log-probabilities of fixed texts"),
+        "load": describe_work(job.points[0], manifest.as_typed.prompts),
+        "goal": goal,
+        "limits": limits,
+        "budget": f"{format_duration(options.budget_s)}, with the last comparison",
+        "phases": ", ".join(options.phases),
+        "keeps": f"what is over {options.threshold * 100:g}% faster in fresh interleaved launches; quality by {judge}",
         "starts from": "; ".join(map(str, manifest.known)),
-        "kernels": ", ".join(filter(None, [*(c.name for c in order.candidates), order.kernel_command])),
+        "kernels": ", ".join(kernels),
     }
     return {name: text for name, text in lines.items() if text}
 
@@ -44,105 +73,155 @@ def show_plan(manifest: Manifest) -> None:
     rows = [(knob.name, ", ".join(knob.choices)) for knob in manifest.knobs]
     rows += [(name, f"(left out: {why})") for name, why in manifest.left_out.items()]
     say()
-    console().print(table(("Knob", "Values to try"), rows) if rows else "")
+    if rows:
+        console().print(table(("Knob", "Values to try"), rows))
     say()
 
 
-def speed_up(ratio: float | None, interval: Sequence[float] | None) -> str | None:
-    return (ratio and f"{ratio:.2f}x" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")) or None
+# The outcome, in words
 
 
-def figure(state: State, value: float | None) -> str:
-    return format_figure(value, describe(state["metric"])[1])
+def speed_up(ratio: float | None, interval: Interval | None) -> str | None:
+    if ratio is None:
+        return None
+    if interval is None:
+        return f"{ratio:.2f}x"
+    return f"{ratio:.2f}x ({interval[0]:.2f} to {interval[1]:.2f})"
 
 
-def headline(state: State) -> str:
-    used = f"{format_duration(state['spent_s'])} of {format_duration(state['budget_s'])}"
-    ending = f"The run stopped ({state['stop_reason']}) after {len(state['trials'])} trials, in {used}."
-    return " ".join([state["problem"]] if state["problem"] else [_answer(state), *_caveats(state)]) + f" {ending}"
+def headline(state: TuneState) -> str:
+    sentences = [state.problem] if state.problem else [_answer(state), *_caveats(state)]
+    used = f"{format_duration(state.spent_s)} of {format_duration(state.budget_s)}"
+    sentences.append(f"The run stopped ({state.stop_reason}) after {len(state.trials)} trials, in {used}.")
+    return " ".join(sentences)
 
 
-def _answer(state: State) -> str:
-    before = figure(state, state["baseline"])
-    if not state["confirmed"]:
-        return f"No gain {'confirmed' if state['unconfirmed'] else 'found'}: the baseline stays, at {before}."
-    gain = f"{speed_up(state['ratio'], state['interval'])}, from {before} to {figure(state, state['best'])}"
-    return f"Confirmed: {gain}, by {min(state['final']['launches'])} fresh launches a side."
+def _answer(state: TuneState) -> str:
+    unit = describe(state.metric)[1]
+    if not (state.confirmed and state.final and state.baseline and state.best):
+        what = "confirmed" if state.unconfirmed else "found"
+        return f"No gain {what}: the baseline stays, at {format_figure(state.baseline, unit)}."
+    before, after = _figures_that_give_their_ratio(state.baseline, state.best)
+    gain = f"{speed_up(state.ratio, state.interval)}, from {before} {unit} to {after} {unit}"
+    return f"Confirmed: {gain}, by {min(state.final.launches)} fresh launches a side."
 
 
-def _caveats(state: State) -> Iterator[str]:
-    if doubted := state["unconfirmed"]:
-        measured = state["final"] and f", and measured {speed_up(state['final']['ratio'], state['final']['interval'])}"
-        yield f"{doubted['setup']} passed the gates{measured or ''}, but {doubted['reason']}."
-    if state["confirmed"] and state["crashes"]:
-        yield f"One of its launches failed ({state['crashes'][0]}), and was replaced."
-    if state["stop_reason"] == "budget" and all(trial["role"] == "baseline" for trial in state["trials"]):
+def _figures_that_give_their_ratio(one: float, other: float) -> tuple[str, str]:
+    """With as many decimals as a reader needs, to come to the same speed-up as `speed_up` shows."""
+    low, high = sorted((one, other))
+    for decimals in range(0 if low >= 1000 else 1, MOST_DECIMALS):
+        shown_low, shown_high = round(low, decimals), round(high, decimals)
+        if shown_low and round(shown_high / shown_low, 2) == round(high / low, 2):
+            break
+    return f"{one:,.{decimals}f}", f"{other:,.{decimals}f}"
+
+
+def _caveats(state: TuneState) -> Iterator[str]:
+    if state.warnings:
+        yield f"Its launches carry warnings that put this in doubt: {', '.join(state.warning_codes)}."
+    if state.unconfirmed:
+        looked = f"{state.unconfirmed.setup} looked faster"
+        if state.final:
+            looked += f", and measured {speed_up(state.final.ratio, state.final.interval)} at last"
+        yield f"{looked}, but {state.unconfirmed.reason}."
+    yield from state.launches_left_out
+    failed = [trial for trial in state.trials if trial.role in (SEARCH, CONFIRMATION) and trial.cause]
+    if failed and not state.confirmed:
+        yield f"{len(failed)} of the trials gave no figure."
+    if state.stop_reason == "budget" and all(trial.role == BASELINE for trial in state.trials):
         yield "The budget is too short to try anything: allow about 20 launches."
-    if state["limits_met"] is False:
-        met = state["within_limits"] and f" A trial of {state['within_limits']} met them."
-        yield f"It misses the latency limits.{met or ''}"
-    if state["quality"]["by_exit_code_alone"]:
+    if state.limits_met is False:
+        yield "It misses the latency limits."
+        if state.within_limits:
+            yield f"A trial of {state.within_limits} met them."
+    if state.quality.by_exit_code_alone:
         yield NO_SCORE
-    for card, cause in state["dropped_cards"].items():
+    for card, cause in state.dropped_cards.items():
         yield f"{card} was left out, since the baseline fails on it ({cause})."
 
 
-def _tables(state: State) -> Iterator[Table]:
-    kept: list[Sequence[object]] = []
-    for change in (change for change in state["changes"] if change["kept"]):
-        kept.append(
-            (change["phase"], change["name"], speed_up(change["ratio"], change["interval"]), f"{change['share']:.0%}")
-        )
-        parts = change["parts"].items() if len(change["parts"]) > 1 else ()
-        kept += [("", f"of which {name}", "", f"about {share:.0%}") for name, share in parts]
-    title = "Kept" if state["confirmed"] else "Passed its gate, but was not confirmed"
-    yield title, ("Phase", "Change", "At its gate", "Share of the gain"), kept
-    rejected: list[Sequence[object]] = [
-        (change["phase"], change["name"], speed_up(change["ratio"], change["interval"]), change["reason"])
-        for change in state["changes"]
-        if not change["kept"]
-    ]
-    refused = ((t["setup"], t["remark"]) for t in state["trials"] if t["role"] == "search" and t["remark"])
-    rejected += [("settings", setup, None, remark) for setup, remark in dict.fromkeys(refused)]
-    yield "Rejected", ("Phase", "Change", "At its gate", "Why"), rejected
-    before, after = state["figures"].values()
-    names = before if state["confirmed"] else ()
-    rows = [(describe(n)[0], *(format_figure(side.get(n), describe(n)[1]) for side in (before, after))) for n in names]
-    yield "Before and after", ("Figure", "Baseline", "Best"), list(rows)
+# The outcome, in tables
 
 
-def _commands(state: State) -> list[str]:
-    engine = engine_named(state["engine"])
+def _kept(state: TuneState) -> Table:
+    rows: list[Row] = []
+    for change in state.changes:
+        if not change.kept:
+            continue
+        rows.append((change.phase, change.name, speed_up(change.ratio, change.interval), f"{change.share:.0%}"))
+        if len(change.parts) > 1:
+            rows += [("", f"of which {name}", "", f"about {share:.0%}") for name, share in change.parts.items()]
+    title = "Kept" if state.confirmed else "Looked faster, but the last comparison did not confirm it"
+    return Table(title, ("Phase", "Change", "Speed-up", "Share of the gain"), rows)
+
+
+def _rejected(state: TuneState) -> Table:
+    rows: list[Row] = []
+    for change in state.changes:
+        if not change.kept:
+            rows.append((change.phase, change.name, speed_up(change.ratio, change.interval), change.reason))
+    named = {(change.name, change.reason) for change in state.changes}
+    for trial in state.trials:
+        if trial.role == SEARCH and trial.remark and (trial.setup, trial.remark) not in named:
+            named.add((trial.setup, trial.remark))
+            rows.append(("settings", trial.setup, None, trial.remark))
+    return Table("Rejected", ("Phase", "Change", "Speed-up", "Why"), rows)
+
+
+def _before_and_after(state: TuneState) -> Table:
+    rows: list[Row] = []
+    if state.confirmed:
+        for metric, before in state.figures.baseline.items():
+            label, unit = describe(metric)
+            rows.append((label, format_figure(before, unit), format_figure(state.figures.best.get(metric), unit)))
+    return Table("Before and after", ("Median figure", "Baseline", "Best"), rows)
+
+
+def _every_trial(state: TuneState) -> Table:
+    unit = describe(state.metric)[1]
+    rows: list[Row] = []
+    for number, trial in enumerate(state.trials, 1):
+        figure = format_figure(trial.figure, unit)
+        rows.append((number, role_name(trial.role), trial.setup, figure, trial.seconds, trial.remark))
+    return Table("Every trial", ("No.", "Role", "Set-up", "Figure", "Seconds", "Remark"), rows)
+
+
+def _commands(state: TuneState) -> list[str]:
+    engine = engine_named(state.engine)
     takes_it = {"serve": engine.serves, "run": engine.runs_offline, "sweep": engine.serves}
-    return [f"llmdyno {command} --tuned {state['batch']}" for command, takes in takes_it.items() if takes]
+    return [f"llmdyno {command} --tuned {state.batch}" for command, takes in takes_it.items() if takes]
 
 
-def show_outcome(state: State) -> None:
-    for title, headers, rows in _tables(state):
+def show_outcome(state: TuneState) -> None:
+    for title, headers, rows in (_kept(state), _rejected(state), _before_and_after(state)):
         if rows:
             say(f"\n{title}", style="bold")
             console().print(table(headers, rows))
     say(f"\n{headline(state)}", style="bold")
-    say(f"Tuning report: {state['tuning_report']}")
-    if state["confirmed"]:
-        say(f"Profile: {state['profile']}\nTo use it: {_commands(state)[0]}")
-    elif state["unconfirmed"]:
-        say(f"To measure it again, give --tuned its file: {state['unconfirmed']['profile']}")
+    warn(state.warnings)
+    say(f"Tuning report: {state.tuning_report}")
+    if state.confirmed:
+        say(f"Profile: {state.profile}\nTo use it: {_commands(state)[0]}")
+    elif state.unconfirmed:
+        say(f"To measure it again, give --tuned its file: {state.unconfirmed.profile}")
 
 
-def markdown(state: State, manifest: Manifest) -> str:
-    trials = [
-        (number, t["role"], t["setup"], figure(state, t["figure"]), t["seconds"], t["remark"])
-        for number, t in enumerate(state["trials"], 1)
-    ]
+def markdown(state: TuneState, manifest: Manifest) -> str:
     lines = [f"# Tuning {escape(manifest.baseline.model)}", "", escape(headline(state)), ""]
-    lines += code_block("\n".join(_commands(state))) if state["confirmed"] else []
-    for title, headers, rows in (
-        *_tables(state),
-        ("Notes", ("Phase", "Note"), state["notes"]),
-        ("Plan", ("Item", "Value"), plan_lines(manifest).items()),
-        ("Left out", ("Knob or phase", "Why"), manifest.left_out.items()),
-        ("Every trial", ("No.", "Role", "Set-up", "Figure", "Seconds", "Remark"), trials),
-    ):
+    if state.confirmed:
+        lines += code_block("\n".join(_commands(state)))
+    warnings = [(warning["code"], warning["message"]) for warning in state.warnings]
+    notes = [*state.notes, *((warning["code"], warning["message"]) for warning in state.other_warnings)]
+    tables: Iterable[Table] = (
+        Table("Warnings", ("Code", "Warning"), warnings),
+        _kept(state),
+        _rejected(state),
+        _before_and_after(state),
+        Table("Notes", ("About", "Note"), notes),
+        Table("Plan", ("Item", "Value"), list(plan_lines(manifest).items())),
+        Table("Left out", ("Knob or phase", "Why"), list(manifest.left_out.items())),
+        _every_trial(state),
+    )
+    for title, headers, rows in tables:
         lines += titled_table(title, headers, rows, level=2)
     return "\n".join(lines)

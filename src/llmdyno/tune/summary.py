@@ -1,12 +1,17 @@
-"""Where a tuning run stands, as the JSON of `state.json`, `status` and `tune`. A ratio above 1 is always a gain."""
+"""Sums a tuner's course up as a `TuneState`."""
 
 import math
 import statistics
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
 
-from llmdyno.tune.order import Order
-from llmdyno.tune.space import Setup
-from llmdyno.tune.tuner import Change, Trial, Tuner
+from llmdyno.errors import Notice, notice
+from llmdyno.results.doubts import split
+from llmdyno.tune.history import Trial
+from llmdyno.tune.measurements import CONFIRMATION, FINAL, SEARCH
+from llmdyno.tune.space import Variant
+from llmdyno.tune.state import ChangeRow, Figures, QualityStandard, TrialRow, TuneState, Unconfirmed
+from llmdyno.tune.tuner import Change, Tuner
 
 SHOWN_METRICS = (
     *("output_throughput", "median_ttft_ms", "median_tpot_ms", "goodput_share"),
@@ -14,87 +19,153 @@ SHOWN_METRICS = (
 )
 
 
-def winner(tuner: Tuner) -> Setup:
+def winner(tuner: Tuner) -> Variant:
     """What the last comparison did not confirm is not handed over."""
-    return tuner.best if tuner.confirmed or not tuner.stop_reason else Setup()
+    if tuner.stop_reason and not tuner.confirmed:
+        return Variant()
+    return tuner.best
 
 
-def summarise(tuner: Tuner, order: Order) -> dict[str, Any]:
-    final, best = tuner.final if tuner.confirmed else None, winner(tuner)
-    sides = {"baseline": Setup(), "best": best}
-    role = "final" if final else None
-    scores = {side: tuner.scores(setup, role) for side, setup in sides.items()}
-    ratio = final.ratio if final else 1.0 if tuner.stop_reason else tuner.gain
-    measured = bool(scores["baseline"])
-    return {
-        "metric": order.metric,
-        **{side: order.score(statistics.geometric_mean(own)) if own else None for side, own in scores.items()},
-        "ratio": ratio if measured else None,
-        "interval": final and final.interval and list(final.interval),
-        "cumulative_gain": ratio - 1 if measured else None,
-        "confirmed": bool(final),
-        "unconfirmed": {"setup": str(tuner.best), "reason": tuner.doubt} if best != tuner.best else None,
-        "crashes": tuner.crashes(best),
-        "limits_met": not tuner.misses_limits(best) if order.limits and measured else None,
-        "within_limits": _within_limits(tuner) if tuner.misses_limits(best) else None,
-        "stop_reason": tuner.stop_reason,
-        "problem": tuner.problem,
-        "phase": tuner.phase,
-        "spent_s": round(tuner.bench.spent, 1),
-        "budget_s": order.budget_s,
-        "best_setup": str(best),
-        "best_settings": dict(best.choices),
-        "final": tuner.final and tuner.final.to_json(),
-        "figures": {side: _figures(tuner, setup, role) for side, setup in sides.items()},
-        "quality": {
-            "noise": tuner.quality.noise,
-            "tolerance": tuner.quality.tolerance if measured else None,
-            "least_score": tuner.quality.least_score,
-            "by_exit_code_alone": tuner.quality.evaluated and tuner.quality.least_score is None,
-        },
-        "changes": [_change(change, tuner.gain) for change in tuner.changes],
-        "trials": [_trial(tuner, trial, order) for trial in tuner.trials],
-    }
+def summarise(tuner: Tuner) -> TuneState:
+    options, history = tuner.options, tuner.history
+    baseline, best = Variant(), winner(tuner)
+    confirmed = tuner.confirmed
+    role = FINAL if confirmed else None  # a confirmed gain's figures are those of the last comparison alone
+    has_figures = bool(history.scores(baseline))
+    ratio = _ratio(tuner) if has_figures else None
+    misses_limits = history.misses_limits(best)
+    remarks = split(_inherited_warnings(_trials_behind_outcome(tuner)), [options.metric])
+    return TuneState(
+        metric=options.metric,
+        baseline=_mean_figure(tuner, baseline, role),
+        best=_mean_figure(tuner, best, role),
+        ratio=ratio,
+        interval=tuner.final.interval if tuner.final and confirmed else None,
+        cumulative_gain=None if ratio is None else ratio - 1,
+        confirmed=confirmed,
+        unconfirmed=None if best == tuner.best else Unconfirmed(setup=str(tuner.best), reason=tuner.why_unconfirmed),
+        crashes=history.crashes(best),
+        limits_met=not misses_limits if options.limits and has_figures else None,
+        within_limits=_fastest_within_limits(tuner) if misses_limits else None,
+        stop_reason=tuner.stop_reason,
+        problem=tuner.problem,
+        phase=tuner.phase,
+        spent_s=round(tuner.launcher.spent, 1),
+        budget_s=options.budget_s,
+        best_setup=str(best),
+        best_settings=dict(best.choices),
+        final=tuner.final,
+        figures=Figures(baseline=_medians(history.whole(baseline, role)), best=_medians(history.whole(best, role))),
+        quality=QualityStandard(
+            noise=tuner.quality.noise,
+            tolerance=tuner.quality.tolerance if has_figures else None,
+            least_score=tuner.quality.least_score,
+            by_exit_code_alone=tuner.quality.evaluated and tuner.quality.least_score is None,
+        ),
+        changes=[_change_row(change, tuner.gain) for change in tuner.changes],
+        trials=_trial_rows(tuner),
+        launches_left_out=_left_out(tuner),
+        warnings=remarks.warnings,
+        other_warnings=remarks.notes,
+    )
 
 
-def _within_limits(tuner: Tuner) -> str | None:
-    """The fastest trial that met the limits, for when nothing that meets them is a gain."""
-    sound = (t for t in tuner.trials if not (t[1].ended_early or tuner.objection(t[1], t[0].evaluate)))
-    found = max((t for t in sound if not t[1].over_limit), key=lambda t: t[1].score or 0, default=None)
-    return str(found[0].setup) if found else None
+def _ratio(tuner: Tuner) -> float:
+    if tuner.final and tuner.confirmed:
+        return tuner.final.ratio
+    return 1.0 if tuner.stop_reason else tuner.gain
 
 
-def _figures(tuner: Tuner, setup: Setup, role: str | None) -> dict[str, float]:
-    own = [m.metrics for r, m in tuner.trials if r.setup == setup and role in (None, r.role) and not m.ended_early]
-    found = {name: [metrics[name] for metrics in own if metrics.get(name) is not None] for name in SHOWN_METRICS}
-    return {name: statistics.median(values) for name, values in found.items() if values}
+def _mean_figure(tuner: Tuner, variant: Variant, role: str | None) -> float | None:
+    """The comparison takes geometric means too, so two of these give its ratio."""
+    scores = tuner.history.scores(variant, role)
+    return tuner.options.figure(statistics.geometric_mean(scores)) if scores else None
 
 
-def _change(change: Change, gain: float) -> dict[str, Any]:
-    """Gains multiply, so shares are of the logarithm."""
-    comparison = change.comparison
-    share = math.log(comparison.ratio) / math.log(gain) if change.kept and comparison else None
-    whole = sum(max(effect, 0) for effect in change.parts.values())
-    return {
-        **{name: getattr(change, name) for name in ("phase", "name", "kept", "reason")},
-        "ratio": comparison and comparison.ratio,
-        "interval": comparison and comparison.interval and list(comparison.interval),
-        "share": share,
-        "parts": {name: share * max(effect, 0) / whole for name, effect in change.parts.items() if share and whole},
-    }
+def _medians(trials: Sequence[Trial]) -> dict[str, float]:
+    medians = {}
+    for metric in SHOWN_METRICS:
+        figures = [figure for trial in trials for figure in trial.measured.result.figures(metric)]
+        if figures:
+            medians[metric] = statistics.median(figures)
+    return medians
 
 
-def _trial(tuner: Tuner, trial: Trial, order: Order) -> dict[str, Any]:
-    request, measured = trial
-    judged = request.setup != Setup() or measured.score is None
-    objection = tuner.objection(measured, request.evaluate) if judged else None
-    remark = "it ended early, far behind" if measured.ended_early else measured.over_limit and "it misses the limits"
-    return {
-        "role": request.role,
-        "setup": str(request.setup),
-        "figure": measured.score and order.score(measured.score),
-        "seconds": round(measured.seconds, 1),
-        "cause": measured.failure,
-        "remark": objection or remark or None,
-        "run": measured.run,
-    }
+def _fastest_within_limits(tuner: Tuner) -> str | None:
+    """For when nothing that meets the limits is a gain."""
+    within = [trial for trial in tuner.history if trial.is_whole and not trial.measured.over_limit]
+    for trial in sorted(within, key=lambda trial: trial.score or 0, reverse=True):
+        if not (tuner.objection(trial) or tuner.history.fault(trial.variant, Variant())):
+            return str(trial.variant)
+    return None
+
+
+def _left_out(tuner: Tuner) -> list[str]:
+    """Of the two sides of the outcome. Other variants' failures are among the trials."""
+    sides = dict.fromkeys((Variant(), tuner.best))
+    return list(filter(None, map(tuner.history.left_out, sides)))
+
+
+def _trials_behind_outcome(tuner: Tuner) -> list[Trial]:
+    """A gain rests on the comparisons that confirmed it. That there is none rests on every trial."""
+    whole = [trial for trial in tuner.history if trial.is_whole]
+    if not tuner.confirmed:
+        return whole
+    sides = (Variant(), tuner.best)
+    return [trial for trial in whole if trial.role in (CONFIRMATION, FINAL) and trial.variant in sides]
+
+
+def _inherited_warnings(trials: Sequence[Trial]) -> list[Notice]:
+    """One for each code: the newest, with the number of launches that carried it."""
+    newest: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for trial in trials:
+        result = trial.measured.result
+        of_launches = [warning for launch in result.timed_launches() for warning in launch.warnings]
+        own = {warning["code"]: warning["message"] for warning in of_launches + result.warnings}
+        newest |= own
+        counts.update(own.keys())
+    return [notice(code, f"In {counts[code]} of {len(trials)} launches: {text}") for code, text in newest.items()]
+
+
+def _change_row(change: Change, gain: float) -> ChangeRow:
+    row = ChangeRow(phase=change.phase, name=change.name, kept=change.kept, reason=change.reason)
+    if change.comparison is None:
+        return row
+    row.ratio, row.interval = change.comparison.ratio, change.comparison.interval
+    if change.kept:
+        row.share = math.log(row.ratio) / math.log(gain)  # gains multiply, so shares are of the logarithm
+        helpful = {name: max(effect, 0) for name, effect in change.parts.items()}
+        total = sum(helpful.values())
+        if total:
+            row.parts = {name: row.share * effect / total for name, effect in helpful.items()}
+    return row
+
+
+def _trial_rows(tuner: Tuner) -> list[TrialRow]:
+    searched = {trial.variant for trial in tuner.history if trial.role == SEARCH}
+    faults = {variant: tuner.history.fault(variant, Variant()) for variant in searched}
+    rows = []
+    for trial in tuner.history:
+        measured = trial.measured
+        row = TrialRow(
+            role=trial.role,
+            setup=str(trial.variant),
+            figure=tuner.options.figure(measured.score) if measured.score else None,
+            seconds=round(measured.seconds, 1),
+            cause=measured.failure,
+            remark=_remark(tuner, trial, faults[trial.variant] if trial.role == SEARCH else None),
+            run=measured.run,
+        )
+        rows.append(row)
+    return rows
+
+
+def _remark(tuner: Tuner, trial: Trial, fault: str | None) -> str | None:
+    sets_the_standard = trial.variant == Variant() and trial.score
+    objection = None if sets_the_standard else tuner.objection(trial)
+    if objection or fault:
+        return objection or fault
+    if trial.measured.ended_early:
+        return "it ended early, far behind"
+    return "it misses the limits" if trial.measured.over_limit else None

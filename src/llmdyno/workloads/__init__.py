@@ -7,6 +7,8 @@ from typing import Any
 from llmdyno.stored import Json
 from llmdyno.workloads.base import SOURCE_KEY, Point, Workload
 from llmdyno.workloads.endpoint import Endpoint
+from llmdyno.workloads.gemm_tuning import GemmTuning
+from llmdyno.workloads.kernel_check import KernelCheck
 from llmdyno.workloads.offline import Embedding, ImageToText, Multimodal, Text
 from llmdyno.workloads.probe import Probe
 from llmdyno.workloads.script import Script
@@ -21,6 +23,8 @@ _ALL: list[Workload[Any]] = [
     Script(),
     Endpoint(),
     Probe(),
+    GemmTuning(),
+    KernelCheck(),
 ]
 WORKLOADS = {workload.name: workload for workload in _ALL}
 TYPES = tuple(workload.name for workload in _ALL if workload.selectable)  # what --type takes
@@ -30,7 +34,7 @@ _IMPORTED_KEYS = ("workload", "isl", "osl", "conc", "rate")
 
 
 class OtherWork(Workload[Point]):
-    """Work that is not in the table: a later release's, or a side job of `tune`. Its point is kept as it stands."""
+    """Work that is not in the table, such as a later release's. Its point is kept as it stands."""
 
     name = task = ""
     point_type = Point

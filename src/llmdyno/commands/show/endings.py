@@ -1,7 +1,6 @@
 """What each command printed at its end, from what it stored. Each gives the keys that it added to its JSON."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from llmdyno.execute.batch import Batch
 from llmdyno.orchestrator.drivers import DRIVERS
@@ -57,28 +56,11 @@ def _serve(batch: Batch, runs: list[Run]) -> Json:
 
 
 def _tune(batch: Batch, runs: list[Run]) -> Json:
-    from llmdyno.tune.driver import status_of
-    from llmdyno.tune.folder import REPORT, read_state
-    from llmdyno.tune.report import show_outcome
+    from llmdyno.tune.driver import is_kernel_check, show_stored
 
-    if "manifest" not in batch.plan.state:  # a check of kernels
+    if is_kernel_check(batch):
         return replay(batch, runs).json
-    state = read_state(batch.folder)
-    if "tuning_report" not in state:
-        show_runs(runs, analyses=False)
-        say("\nThe search has not ended, so no gain is confirmed. So far:")
-        for name, value in status_of(batch).items():
-            say(f"  {name}: {'-' if value is None else value}")
-        return state
-    # The folder may have been copied since.
-    state["tuning_report"] = str(batch.folder / REPORT)
-    for holder in (state, state["unconfirmed"]):
-        if holder and holder["profile"]:
-            holder["profile"] = str(batch.folder / Path(holder["profile"]).name)
-    if state["stop_reason"] == "baseline-failed":
-        show_runs(runs[:1], analyses=False)
-    show_outcome(state)
-    return state
+    return show_stored(batch, runs)
 
 
 # For commands whose `drive` writes, and so must not be called again.

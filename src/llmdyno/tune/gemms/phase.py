@@ -1,119 +1,157 @@
-"""The phase that tunes GEMMs: record, rank, tune, store, prove that a launch takes the result up, and gate."""
+"""The phase that tunes GEMMs: record, rank, tune, store, prove that a launch takes the result up, and confirm."""
 
 import json
 from pathlib import Path
-from typing import Any
-
-from msgspec.structs import replace
 
 from llmdyno.files import regular_files, safe_name, short_hash, write_atomically, write_json
 from llmdyno.plan.job import Job
 from llmdyno.results.store import Run
-from llmdyno.tune import jobs
-from llmdyno.tune.bench import JobBench, analysis_of
+from llmdyno.stored import Json
 from llmdyno.tune.folder import read_bytes
-from llmdyno.tune.gemms import ranking as gemms
+from llmdyno.tune.gemms import ranking
+from llmdyno.tune.jobs import StepJob, short_job, side_job
+from llmdyno.tune.launcher import BatchLauncher, analysis_of
+from llmdyno.tune.space import Choice, with_choices
 from llmdyno.tune.tuner import Tuner
+from llmdyno.tune.work import USUAL_CONC, USUAL_ISL, sizes_of
 from llmdyno.worker.engines import engine_named
 from llmdyno.worker.kernels.activation import UNTUNED
+from llmdyno.workloads.gemm_tuning import GemmTuning, GemmTuningPoint, MoeTuning
 
+# Each is keyed by the role of a tuner's file in a profile.
 TITLES = {"tunableop": "TunableOp's GEMMs", "hipblaslt": "hipBLASLt's tuning", "moe": "the Triton MoE config"}
-_MADE = {"tunableop": "tunableop0.csv", "hipblaslt": "hipblaslt.txt", "moe": "moe.json"}
+_FILE_NAMES = {"tunableop": "tunableop0.csv", "hipblaslt": "hipblaslt.txt", "moe": "moe.json"}
+PREFILLS_AT_ONCE = 8
 
 
-def tune_gemms(tuner: Tuner, bench: JobBench) -> None:
-    if not (survey := bench.survey(tuner)) or not tuner.affords(2 * tuner.cost(tuner.best)):
+def tune_gemms(tuner: Tuner, launcher: BatchLauncher) -> None:
+    survey = launcher.survey(tuner)
+    if survey is None or not tuner.affords(2 * tuner.cost()):
         tuner.reject("tuned GEMMs", "no time was left to tune them")
         return
-    job = bench.job(tuner.best)
-    work = bench.remember(lambda: _work(survey, job, bench))
-    if not work:
+    job = launcher.job(tuner.best)
+    shapes = launcher.remember(lambda: _shapes_by_role(survey, job, launcher.batch.folder))
+    if not shapes:
         tuner.reject("tuned GEMMs", "the survey recorded no GEMM that a tuner covers")
         return
-    store = _store(bench, survey, work)
-    stored = bench.remember(lambda: [role for role in work if (store / _MADE[role]).exists()])
-    folders = dict.fromkeys(stored, store)
+
+    store = _store(launcher, survey, shapes)
+    stored = launcher.remember(lambda: [role for role in shapes if (store / _FILE_NAMES[role]).exists()])
     for role in stored:
-        bench.remark("gemms", f"{TITLES[role]}: these shapes were tuned before, for this image and architecture")
-    if untuned := {role: items for role, items in work.items() if role not in stored}:
-        seconds = tuner.spare() - tuner.cost(tuner.best)  # the rest is for the launch that proves it
-        tuning = jobs.side_job(job, "gemm_tuning", [{"id": "gemms", "seconds": seconds, **untuned}])
-        [[run]] = bench.launch([(tuning, "gemms", "tuning")], tuner.spare())
-        for role, note in (run.result.unknown or {}).get("tuners", {}).items():
-            if note:
-                bench.remark("gemms", f"{TITLES[role]}: {note}")
-        bench.remember(lambda: _keep_finished(run, store))
+        launcher.remark("gemms", f"{TITLES[role]}: these shapes were tuned before, for this image and architecture")
+    folders = dict.fromkeys(stored, store)
+    untuned = {role: own for role, own in shapes.items() if role not in stored}
+    if untuned:
+        run = _run_tuners(tuner, launcher, job, untuned)
+        launcher.remember(lambda: _keep_finished(run, store))
         folders |= dict.fromkeys(untuned, run.dir)
-    files = bench.remember(lambda: _take(folders, bench.batch.folder, work))
-    for role in work:
-        _try(tuner, bench, role, files.get(role))
+
+    files = launcher.remember(lambda: _copy_to_batch(folders, launcher.batch.folder, shapes))
+    for role in shapes:
+        _try(tuner, launcher, role, files.get(role))
 
 
-def _log(run: Run) -> str:
-    return read_bytes(run.dir / "cmd.log").decode(errors="replace")
+def _text(file: Path) -> str:
+    return read_bytes(file).decode(errors="replace")
 
 
-def _work(survey: Run, job: Job, bench: JobBench) -> dict[str, Any]:
+def _shapes_by_role(survey: Run, job: Job, batch_folder: Path) -> Json:
+    """For each tuner that has anything to do, its field of a GemmTuningPoint."""
     analysis = analysis_of(survey)
-    recorded = (read_bytes(file) for file in regular_files(survey.dir) if file.name.startswith(UNTUNED))
-    shapes = gemms.ranked_shapes(b"".join(recorded).decode(errors="replace").splitlines(), analysis)
-    write_json(bench.batch.folder / "reports" / "gemms.json", shapes)
-    work: dict[str, Any] = {"tunableop": [row["shape"] for row in shapes]}
-    work["hipblaslt"] = gemms.hipblaslt_commands(analysis)
-    if name := gemms.missing_moe_file(_log(survey)):
-        order = bench.manifest.order
-        sizes = sorted({1, order.conc, order.isl, order.isl * min(order.conc, 8)})
-        flags = ["--tp-size", str(len(job.gpus)), "--batch-size", *map(str, sizes)]
-        for switch in ("--enable-expert-parallel", "--trust-remote-code"):
-            if engine_named(job.engine).value_of(job.args, switch) == "":
-                flags.append(switch)
-        kind = name.partition("dtype=")[2].partition(",")[0].removesuffix(".json")
-        work["moe"] = {"name": name, "flags": flags + (["--dtype", kind] if kind else [])}
-    return {role: items for role, items in work.items() if items}
+    recorded = "".join(_text(file) for file in regular_files(survey.dir) if file.name.startswith(UNTUNED))
+    ranked = ranking.ranked_shapes(recorded.splitlines(), analysis)
+    write_json(batch_folder / "reports" / "gemms.json", ranked)
+    missing_file = ranking.missing_moe_file(_text(survey.dir / "cmd.log"))
+    shapes = {
+        "tunableop": [row["shape"] for row in ranked],
+        "hipblaslt": ranking.hipblaslt_commands(analysis),
+        "moe": _moe_tuning(missing_file, job) if missing_file else None,
+    }
+    return {role: own for role, own in shapes.items() if own}
 
 
-def _store(bench: JobBench, survey: Run, work: dict[str, Any]) -> Path:
+def _moe_tuning(file_name: str, job: Job) -> MoeTuning:
+    sizes = sizes_of(job.points[0])
+    conc, isl = sizes.conc or USUAL_CONC, sizes.isl or USUAL_ISL
+    batch_sizes = sorted({1, conc, isl, isl * min(conc, PREFILLS_AT_ONCE)})
+    flags = ["--tp-size", str(len(job.gpus)), "--batch-size", *map(str, batch_sizes)]
+    for switch in ("--enable-expert-parallel", "--trust-remote-code"):
+        if engine_named(job.engine).value_of(job.args, switch) == "":
+            flags.append(switch)
+    dtype = file_name.partition("dtype=")[2].partition(",")[0].removesuffix(".json")
+    if dtype:
+        flags += ["--dtype", dtype]
+    return MoeTuning(name=file_name, flags=flags)
+
+
+def _store(launcher: BatchLauncher, survey: Run, shapes: Json) -> Path:
     """A tuner's choices hold for one build of the libraries and one architecture."""
-    setup, gpu = survey.result.setup, bench.manifest.baseline.gpu
-    build = (setup.image_id or short_hash(json.dumps(setup.versions), 20)).removeprefix("sha256:")[:20]
-    shapes = {role: sorted(items) if isinstance(items, list) else items for role, items in work.items()}
-    own = short_hash(json.dumps([gpu.product, shapes]), 12)
-    return bench.session.workspace.cache / "gemms" / safe_name(f"{build}-{gpu.arch}") / own
+    setup, gpu = survey.result.setup, launcher.manifest.baseline.gpu
+    build = setup.image_id or short_hash(json.dumps(setup.versions), 20)
+    build = build.removeprefix("sha256:")[:20]
+    unranked = {role: sorted(own) if isinstance(own, list) else own for role, own in shapes.items()}
+    digest = short_hash(json.dumps([gpu.product, unranked]), 12)
+    return launcher.session.workspace.cache / "gemms" / safe_name(f"{build}-{gpu.arch}") / digest
+
+
+def _run_tuners(tuner: Tuner, launcher: BatchLauncher, job: Job, shapes: Json) -> Run:
+    seconds = tuner.spare() - tuner.cost()  # the rest is for the launch that proves it
+    point = GemmTuningPoint(id="gemms", workload=GemmTuning.name, seconds=seconds, **shapes)
+    run = launcher.launch_one(StepJob(side_job(job, [point]), "gemms", "tuning"), tuner.spare())
+    for role, trouble in _troubles(run).items():
+        if trouble:
+            launcher.remark("gemms", f"{TITLES[role]}: {trouble}")
+    return run
+
+
+def _troubles(run: Run) -> dict[str, str | None]:
+    """For each tuner that ran, why it did not finish."""
+    return (run.result.unknown or {}).get("tuners") or {}
 
 
 def _keep_finished(run: Run, store: Path) -> None:
     """What a tuner left half done serves this run alone, so that a larger budget does it all."""
-    for role, note in (run.result.unknown or {}).get("tuners", {}).items():
-        if note is None and (content := read_bytes(run.dir / _MADE[role])):
-            write_atomically(store / _MADE[role], content)
+    for role, trouble in _troubles(run).items():
+        content = read_bytes(run.dir / _FILE_NAMES[role])
+        if content and trouble is None:
+            write_atomically(store / _FILE_NAMES[role], content)
 
 
-def _take(folders: dict[str, Path], batch_folder: Path, work: dict[str, Any]) -> dict[str, str]:
-    files = {}
+def _copy_to_batch(folders: dict[str, Path], batch_folder: Path, shapes: Json) -> dict[str, str]:
+    """Gives each role's path below the batch's folder."""
+    paths = {}
     for role, folder in folders.items():
-        if content := read_bytes(folder / _MADE[role]):
-            files[role] = "files/moe" if role == "moe" else f"files/{_MADE[role]}"
-            write_atomically(batch_folder / files[role] / (work[role]["name"] if role == "moe" else ""), content)
-    return files
+        content = read_bytes(folder / _FILE_NAMES[role])
+        if not content:
+            continue
+        if role == "moe":  # the engine takes a folder, and looks for its own name there
+            paths[role] = "files/moe"
+            write_atomically(batch_folder / paths[role] / shapes[role]["name"], content)
+        else:
+            paths[role] = f"files/{_FILE_NAMES[role]}"
+            write_atomically(batch_folder / paths[role], content)
+    return paths
 
 
-def _try(tuner: Tuner, bench: JobBench, role: str, file: str | None) -> bool:
+def _try(tuner: Tuner, launcher: BatchLauncher, role: str, file: str | None) -> bool:
     title = TITLES[role]
     if file is None:
         return tuner.reject(title, "its tuner made nothing")
-    if tuner.left() < tuner.cost(tuner.best):
+    if tuner.unreserved() < tuner.cost():
         return tuner.reject(title, "no time was left to try it")
+
     candidate = tuner.best.with_files({role: file})
-    job, variables = jobs.shortened(bench.job(candidate)), gemms.PROOFS[role][0]
-    job = replace(job, env=job.env | variables, env_origin=job.env_origin | dict.fromkeys(variables, "tune"))
-    [[run]] = bench.launch([(job, "proof", str(candidate))], tuner.left())
+    verbose = Choice(env=ranking.PROOFS[role].variables)
+    job = with_choices(short_job(launcher.job(candidate)), [verbose])
+    run = launcher.launch_one(StepJob(job, "proof", str(candidate)), tuner.unreserved())
     if not run.result.is_ok:
-        return tuner.reject(title, f"a launch with it failed ({run.result.failure and run.result.failure['cause']})")
-    if not (used := gemms.uses(role, _log(run))):
+        cause = run.result.failure["cause"] if run.result.failure else run.result.status
+        return tuner.reject(title, f"a launch with it failed ({cause})")
+    used = ranking.uses(role, _text(run.dir / "cmd.log"))
+    if not used:
         return tuner.reject(title, "the next launch did not use it")
-    bench.remark("gemms", f"{title}: the next launch used {used} of the tuned entries")
-    if role == "tunableop" and not gemms.improved_shapes(
-        read_bytes(bench.batch.folder / file).decode(errors="replace")
-    ):
+    launcher.remark("gemms", f"{title}: the next launch used {used} of the tuned entries")
+
+    if role == "tunableop" and not ranking.improved_shapes(_text(launcher.batch.folder / file)):
         return tuner.reject(title, "for every shape, the library's own choice was the best")
-    return tuner.gate(title, candidate)
+    return tuner.confirm(title, candidate)

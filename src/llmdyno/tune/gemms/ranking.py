@@ -3,16 +3,24 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 MOST_SHAPES = 64
 _UNTUNED = re.compile(r"\w*Gemm\w*,[nt]{2}_(\d+)_(\d+)_(\d+)[\w.:-]*")
 _MISSING_MOE = re.compile(r"Config file not found at .*?/(E=\d+,N=\d+,device_name=[^/\s]+?\.json)")
-# What makes each library say so, and what it then prints.
+
+
+class Proof(NamedTuple):
+    """How a library tells that it used a tuned entry."""
+
+    variables: dict[str, str]  # that make it say so
+    pattern: str  # of what it then prints
+
+
 PROOFS = {
-    "tunableop": ({"PYTORCH_TUNABLEOP_VERBOSE": "3"}, r"ResultEntry found for (\S+)"),
-    "hipblaslt": ({"HIPBLASLT_LOG_LEVEL": "4"}, r"Find solution with index\D*(\d+)"),
-    "moe": ({}, r"Using configuration from (\S*/moe/\S+) for MoE layer"),
+    "tunableop": Proof({"PYTORCH_TUNABLEOP_VERBOSE": "3"}, r"ResultEntry found for (\S+)"),
+    "hipblaslt": Proof({"HIPBLASLT_LOG_LEVEL": "4"}, r"Find solution with index\D*(\d+)"),
+    "moe": Proof({}, r"Using configuration from (\S*/moe/\S+) for MoE layer"),
 }
 
 
@@ -40,7 +48,8 @@ def hipblaslt_commands(analysis: Mapping[str, Any]) -> list[str]:
 
 
 def missing_moe_file(log: str) -> str | None:
-    return found[1] if (found := _MISSING_MOE.search(log)) else None
+    found = _MISSING_MOE.search(log)
+    return found[1] if found else None
 
 
 def improved_shapes(results: str) -> int:
@@ -51,4 +60,4 @@ def improved_shapes(results: str) -> int:
 
 def uses(role: str, log: str) -> int:
     """How many different tuned entries the log shows in use."""
-    return len(set(re.findall(PROOFS[role][1], log)))
+    return len(set(re.findall(PROOFS[role].pattern, log)))

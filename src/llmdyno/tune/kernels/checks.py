@@ -1,20 +1,44 @@
-"""Which shapes a candidate kernel is shown and which it is not, and the verdict on its check."""
+"""Which shapes a candidate kernel is shown and which it is not, the job that checks it, and the verdict on that."""
 
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict
 
 from llmdyno.analysis.statistics import compare_samples
+from llmdyno.plan.job import Job
+from llmdyno.results.store import Run
+from llmdyno.tune.jobs import side_job
 from llmdyno.worker.kernels.cases import Case
 from llmdyno.worker.kernels.operators import FUSED
+from llmdyno.workloads.kernel_check import Check, KernelCheck, KernelCheckPoint
 
 COMMONEST = 3
 HIDDEN = 4
 TINY_WIDTH = 22
 LARGEST = 2**28  # values in one tensor; the check holds several copies
+
+
+class Cases(TypedDict):
+    shown: list[Case]
+    hidden: list[Case]
+
+
+CasesByOperator = dict[str, Cases]
+
+
+class CheckReport(TypedDict, total=False):
+    """What worker/kernels/check.py found."""
+
+    wrong: str
+    error: str
+    cases: dict[str, int]  # how many were shown and hidden
+    seconds: dict[str, list[list[float]]]  # by the way of launching: the reference's rounds, and the candidate's
+    kernels: list[str]  # on the GPU, that the reference does not run
+    weights: dict[str, float]  # with no candidate: the seconds of each operator's recorded calls
 
 
 def tensors(case: Case) -> list[dict[str, Any]]:
@@ -25,27 +49,33 @@ def _size(case: Case) -> int:
     return max((math.prod(tensor["shape"]) for tensor in tensors(case)), default=0)
 
 
-def split_cases(recorded: Iterable[Case]) -> dict[str, dict[str, list[Case]]]:
-    """By operator. The commonest calls and the heaviest are `shown`; rarer ones, and other widths, are `hidden`."""
+def split_cases(recorded: Iterable[Case]) -> CasesByOperator:
+    """The commonest calls and the heaviest are `shown`; rarer ones, and other widths, are `hidden`."""
     calls: Counter[str] = Counter()
     for case in recorded:
         calls[json.dumps(case | {"calls": 0})] += case["calls"]
     by_operator: dict[str, list[Case]] = {}
-    for text, count in sorted(calls.items(), key=lambda item: (-item[1], item[0])):
-        if 0 < _size(case := json.loads(text) | {"calls": count}) <= LARGEST:
+    for text in sorted(calls, key=lambda text: (-calls[text], text)):
+        case = json.loads(text) | {"calls": calls[text]}
+        if 0 < _size(case) <= LARGEST:
             by_operator.setdefault(case["operator"], []).append(case)
-    split = {}
-    for name, cases in by_operator.items():
-        shown, rest = cases[:COMMONEST], cases[COMMONEST:]
-        if len(rest) > 1:
-            shown.append(heaviest := max(rest, key=lambda case: case["calls"] * _size(case)))
-            rest.remove(heaviest)
-        elif not rest and name not in FUSED and len(shown) > 1:
-            rest = [shown.pop()]
-        rest.sort(key=_size)
-        hidden = rest[:: math.ceil(len(rest) / HIDDEN) or 1] + (_other_widths(shown) if name in FUSED else [])
-        split[name] = {"shown": shown, "hidden": hidden}
-    return split
+    return {operator: _split(operator, cases) for operator, cases in by_operator.items()}
+
+
+def _split(operator: str, commonest_first: list[Case]) -> Cases:
+    shown, rest = commonest_first[:COMMONEST], commonest_first[COMMONEST:]
+    if len(rest) > 1:
+        heaviest = max(rest, key=lambda case: case["calls"] * _size(case))
+        shown.append(heaviest)
+        rest.remove(heaviest)
+    elif not rest and operator not in FUSED and len(shown) > 1:
+        rest = [shown.pop()]
+    rest.sort(key=_size)
+    stride = max(1, math.ceil(len(rest) / HIDDEN))
+    hidden = rest[::stride]
+    if operator in FUSED:
+        hidden += _other_widths(shown)
+    return Cases(shown=shown, hidden=hidden)
 
 
 def _other_widths(shown: list[Case]) -> list[Case]:
@@ -60,7 +90,30 @@ def _other_widths(shown: list[Case]) -> list[Case]:
 
     by_width = {case["args"][0]["shape"][-1]: case for case in reversed(shown)}
     others = [narrowed(case, max(2, width * 3 // 8 * 2 - 2)) for width, case in by_width.items()]
-    return [*others, *([narrowed(by_width[max(by_width)], TINY_WIDTH)] if max(by_width) > TINY_WIDTH else [])]
+    widest = max(by_width)
+    if widest > TINY_WIDTH:
+        others.append(narrowed(by_width[widest], TINY_WIDTH))
+    return others
+
+
+def check_job(job: Job, files: Sequence[tuple[str, Path]], cases: CasesByOperator, weigh: bool = False) -> Job:
+    """`files` are each candidate's operator and path. With `weigh`, a last point times every operator."""
+    checks = {}
+    inputs = {}
+    for number, (operator, file) in enumerate(files, 1):
+        name = f"{operator}-{number}"
+        checks[name] = Check(operator=operator, shown=cases[operator]["shown"], hidden=cases[operator]["hidden"])
+        inputs[name] = str(file)
+    if weigh:
+        checks["weights"] = Check(operators={operator: own["shown"] for operator, own in cases.items()})
+    points = [KernelCheckPoint(id=name, workload=KernelCheck.name, order=check) for name, check in checks.items()]
+    return side_job(job, points, inputs)
+
+
+def report_of(run: Run) -> CheckReport:
+    result = run.result
+    report = (result.unknown or {}).get("check")
+    return report or CheckReport(error=result.failure["evidence"] if result.failure else result.status)
 
 
 @dataclass(frozen=True)
@@ -71,8 +124,8 @@ class Checked:
     kernels: tuple[str, ...] = ()  # on the GPU, that the reference does not run
 
 
-def judge_check(report: Mapping[str, Any], threshold: float) -> Checked:
-    """Alone, it may win launched from Python or replayed in a graph. The gate decides whether that helps."""
+def judge_check(report: CheckReport, threshold: float) -> Checked:
+    """Alone, it may win launched from Python or replayed in a graph. Its confirmation decides whether that helps."""
     if "wrong" in report:
         return Checked(False, f"it is wrong: {report['wrong']}")
     if "error" in report and "kernels" not in report and not report.get("seconds"):
@@ -80,10 +133,10 @@ def judge_check(report: Mapping[str, Any], threshold: float) -> Checked:
     words, savings = [], []
     for mode, (reference, candidate) in report["seconds"].items():
         comparison = compare_samples(reference, candidate, threshold, higher_is_better=False)
-        words.append(
-            f"{1 / comparison.ratio:.2f}x the reference's speed {'in a graph' if mode == 'graph' else 'eager'}"
-        )
-        savings += [min(reference) - min(candidate)] if comparison.verdict == "faster" else []
+        way = "in a graph" if mode == "graph" else "eager"
+        words.append(f"{1 / comparison.ratio:.2f}x the reference's speed {way}")
+        if comparison.verdict == "faster":
+            savings.append(min(reference) - min(candidate))
     if not savings:
         return Checked(False, f"it is right, but not faster alone: {', '.join(words)}")
     right = f"right on {report['cases']['shown']} shown and {report['cases']['hidden']} hidden shapes"

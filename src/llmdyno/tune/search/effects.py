@@ -1,6 +1,6 @@
 """What each setting, and each pair of settings, does to the score: a Bayesian linear model of its logarithm.
 
-One launch is too noisy to rank near-equal set-ups. The model pools every launch that shares a setting.
+One launch is too noisy to rank near-equal variants. The model pools every launch that shares a setting.
 """
 
 from collections.abc import Hashable, Sequence
@@ -9,27 +9,27 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from llmdyno.tune.space import Setup
+from llmdyno.tune.space import Variant
 
-SINGLE_SD, PAIR_SD, LANE_SD = 0.06, 0.02, 0.02
+SINGLE_SD, PAIR_SD, CARD_SD = 0.06, 0.02, 0.02
 REFITS = 6
 Array = NDArray[np.float64]
 
 
-def _features(setup: Setup) -> list[Hashable]:
-    return ["base", *combinations(setup.choices, 1), *combinations(setup.choices, 2)]
+def _features(variant: Variant) -> list[Hashable]:
+    return ["base", *combinations(variant.choices, 1), *combinations(variant.choices, 2)]
 
 
 def _prior(feature: Hashable) -> float:
     if isinstance(feature, tuple):
         return (SINGLE_SD if len(feature) == 1 else PAIR_SD) ** 2
-    return 1.0 if feature == "base" else LANE_SD**2
+    return 1.0 if feature == "base" else CARD_SD**2
 
 
 class Effects:
-    def __init__(self, samples: Sequence[tuple[Setup, int, float]], noise: float) -> None:
-        """Each sample is a set-up, its lane, and the logarithm of its score."""
-        rows = [[*_features(setup), lane] for setup, lane, _ in samples]
+    def __init__(self, samples: Sequence[tuple[Variant, int, float]], noise: float) -> None:
+        """Each sample is a variant, its card group, and the logarithm of its score."""
+        rows = [[*_features(variant), card_group] for variant, card_group, _ in samples]
         self.index = {feature: n for n, feature in enumerate(dict.fromkeys(f for row in rows for f in row))}
         self.design = self._matrix(rows)
         self.offset = samples[0][2]
@@ -54,12 +54,12 @@ class Effects:
             matrix[number, [self.index[feature] for feature in row if feature in self.index]] = 1
         return matrix
 
-    def means(self, setups: Sequence[Setup]) -> Array:
-        return self._matrix(list(map(_features, setups))) @ self.weights + self.offset
+    def means(self, variants: Sequence[Variant]) -> Array:
+        return self._matrix(list(map(_features, variants))) @ self.weights + self.offset
 
-    def doubts(self, setups: Sequence[Setup], against: Setup) -> Array:
-        """The standard deviation of each set-up's difference from another."""
-        rows = list(map(_features, setups))
+    def deviations(self, variants: Sequence[Variant], against: Variant) -> Array:
+        """The standard deviation of each variant's difference from another."""
+        rows = list(map(_features, variants))
         change = self._matrix(rows) - self._matrix([_features(against)])
         unseen = np.array([sum(_prior(feature) for feature in row if feature not in self.index) for row in rows])
         shared = change @ self.scaled.T

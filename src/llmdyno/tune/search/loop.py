@@ -1,111 +1,162 @@
 """The phase that searches the engine's settings."""
 
 from dataclasses import replace
-from itertools import takewhile
 
-from llmdyno.tune.measurements import Request
+from llmdyno.tune.history import HOST_CAUSES, Trial
+from llmdyno.tune.measurements import SEARCH, TrialSpec
 from llmdyno.tune.search.proposals import Searcher
-from llmdyno.tune.space import Setup
-from llmdyno.tune.tuner import HOST_CAUSES, Trial, Tuner
+from llmdyno.tune.space import Variant
+from llmdyno.tune.tuner import NO_TIME_TO_CONFIRM, Tuner
 
 WEAK = 0.75  # of the best score; a first wave of requests is a rough measure
 LARGE_GAIN = 1.5
 COLD = 1.5  # times a launch of the best so far
-LIMIT_PENALTY = 0.9  # steers the search away from set-ups that miss the latency limits
+LIMIT_PENALTY = 0.9  # steers the search away from variants that miss the latency limits
 
 
 def tune_settings(tuner: Tuner, search: Searcher) -> None:
-    told = _tell(tuner, search, 0)
-    while not tuner.reached(tuner.gain):
-        while not _is_due_a_gate(tuner, search):
-            if not (seconds := _time_for_a_trial(tuner, _whole(tuner, _leader(tuner, search)))):
+    _Loop(tuner, search).run()
+
+
+class _Loop:
+    """The search knows settings alone. What earlier phases kept is added to each variant before it is launched."""
+
+    def __init__(self, tuner: Tuner, search: Searcher) -> None:
+        self.tuner, self.search = tuner, search
+        self._trials_told = 0
+
+    def run(self) -> None:
+        tuner = self.tuner
+        self._tell_search()
+        while not tuner.reaches_target(tuner.gain):
+            self._explore()
+            leader = self._leader()
+            if not self._is_gain(leader):
+                return
+            kept = self._confirm(leader)
+            if not kept and tuner.changes[-1].reason == NO_TIME_TO_CONFIRM:
+                return
+            self._tell_search()  # a confirmation's launches may inform the search, though never the other way round
+            if not kept:
+                self.search.bar(leader)
+
+    def _explore(self) -> None:
+        while not self._is_due_a_confirmation():
+            seconds = self._time_for_a_trial(self._with_files(self._leader()))
+            if not seconds:
+                return
+            variants = self._warm_up(seconds) or self.search.ask(len(self.tuner.card_groups))
+            if not variants:
+                return
+            self.tuner.measure(self._specs(variants), seconds)
+            self._tell_search()
+
+    def _confirm(self, leader: Variant) -> bool:
+        effects = self.search.effects(leader, _settings(self.tuner.best))
+        if not self.tuner.confirm(str(leader), self._with_files(leader)):
+            return False
+        labels = dict(leader.choices)
+        for knob, effect in effects.items():
+            self.tuner.changes[-1].parts[f"{knob}={labels.get(knob, 'as before')}"] = effect
+        return True
+
+    def _leader(self) -> Variant:
+        """The best of the gains that there is time to confirm; with none, the best."""
+        ranking = self.search.ranking()
+        for variant in ranking:
+            if not self._is_gain(variant):
                 break
-            if not (setups := _warm_up(tuner, search, seconds) or search.ask(len(tuner.lanes))):
-                break
-            tuner.measure(_requests(tuner, search, setups), seconds)
-            told = _tell(tuner, search, told)
-        leader, before = _leader(tuner, search), _settings(tuner.best)
-        if _promise(tuner, search, leader) <= 1 + tuner.terms.threshold:
-            return
-        parts, kept = search.effects(leader, before), tuner.gate(str(leader), _whole(tuner, leader))
-        if kept:
-            labels = dict(leader.choices)
-            tuner.changes[-1].parts = {f"{name}={labels.get(name, 'as before')}": log for name, log in parts.items()}
-        elif tuner.changes[-1].reason.startswith("no time"):
-            return
-        told = _tell(tuner, search, told)  # a gate's launches may inform the search, though never the other way round
-        if not kept:
-            search.bar(leader)
+            if self.tuner.can_confirm(self._with_files(variant)):
+                return variant
+        return ranking[0]
 
+    def _predicted_ratio(self, variant: Variant) -> float:
+        return self.search.predict(variant) / self.search.predict(_settings(self.tuner.best))
 
-def _leader(tuner: Tuner, search: Searcher) -> Setup:
-    """The best of the gains that there is time to confirm; with none, the best."""
-    ranking = search.ranking()
-    gains = takewhile(lambda setup: _promise(tuner, search, setup) > 1 + tuner.terms.threshold, ranking)
-    return next((setup for setup in gains if tuner.can_gate(_whole(tuner, setup))), ranking[0])
+    def _is_gain(self, variant: Variant) -> bool:
+        return self._predicted_ratio(variant) > 1 + self.tuner.options.threshold
 
+    def _is_due_a_confirmation(self) -> bool:
+        """Most gains wait for the search's end. A large one is secured early, in case that last confirmation fails."""
+        tuner, leader = self.tuner, self._leader()
+        ratio = self._predicted_ratio(leader)
+        is_large = ratio >= LARGE_GAIN and self.search.has_tried_each_knob
+        if not (is_large or tuner.reaches_target(tuner.gain * ratio)):
+            return False
+        return self._is_gain(leader) and tuner.can_confirm(self._with_files(leader))
 
-def _warm_up(tuner: Tuner, search: Searcher, seconds: float) -> list[Setup]:
-    """A first launch fills the compile caches. If its time makes the best look too costly, a second one decides."""
-    best = search.ranking()[0]
-    launches = sum(_settings(request.setup) == best for request, _ in tuner.trials)
-    cost = tuner.cost(_whole(tuner, best))
-    return [best] if launches == 1 and COLD * tuner.cost(tuner.best) < cost <= seconds else []
+    def _time_for_a_trial(self, leader: Variant) -> float | None:
+        """The first is tried even on a tight budget: a variant that is much faster also shortens its confirmation."""
+        tuner = self.tuner
+        cost = tuner.cost(leader)
+        if tuner.affords(cost, leader):
+            return tuner.spare(leader)
+        if not tuner.can_confirm(leader) and tuner.affords(cost):  # it may have been slow from compiling
+            return tuner.spare()
+        is_first = all(trial.role != SEARCH for trial in tuner.history)
+        if is_first and tuner.unreserved() >= cost:
+            return tuner.unreserved()
+        return None
 
+    def _warm_up(self, seconds: float) -> list[Variant]:
+        """A first launch fills the compile caches. If its time makes the best look too costly, a second one decides."""
+        best = self.search.ranking()[0]
+        launches = sum(_settings(trial.variant) == best for trial in self.tuner.history)
+        cost = self.tuner.cost(self._with_files(best))
+        if launches == 1 and COLD * self.tuner.cost() < cost <= seconds:
+            return [best]
+        return []
 
-def _requests(tuner: Tuner, search: Searcher, setups: list[Setup]) -> list[Request]:
-    """The user's evaluation runs until each value has passed it once, so that no lossy one can lead the search."""
-    floor = WEAK * search.predict(search.ranking()[0])
-    judged = (r for r, m in tuner.trials if r.evaluate and not m.ended_early and not tuner.objection(m, True))
-    passed = {pair for request in judged for pair in request.setup.choices}
-    requests = []
-    for lane, setup in zip(tuner.lanes, (_whole(tuner, setup) for setup in setups), strict=False):
-        evaluate = tuner.quality.evaluated and not passed.issuperset(setup.choices)
-        requests.append(Request(setup, "search", lane, None if tuner.scores(setup) else floor, evaluate))
-    return requests
+    def _specs(self, variants: list[Variant]) -> list[TrialSpec]:
+        """The user's evaluation runs until each value has passed it once, so that no lossy one can lead the search."""
+        tuner = self.tuner
+        floor = WEAK * self.search.predict(self.search.ranking()[0])
+        passed = self._values_that_passed()
+        specs = []
+        for card_group, settings in zip(tuner.card_groups, variants, strict=False):
+            variant = self._with_files(settings)
+            spec = TrialSpec(
+                variant,
+                SEARCH,
+                card_group,
+                floor=None if tuner.history.scores(variant) else floor,
+                evaluate=tuner.quality.evaluated and not passed.issuperset(variant.choices),
+            )
+            specs.append(spec)
+        return specs
 
+    def _values_that_passed(self) -> set[tuple[str, str]]:
+        passed: set[tuple[str, str]] = set()
+        for trial in self.tuner.history:
+            if trial.spec.evaluate and trial.is_whole and not self.tuner.objection(trial):
+                passed.update(trial.variant.choices)
+        return passed
 
-def _time_for_a_trial(tuner: Tuner, leader: Setup) -> float | None:
-    """The first is tried even on a tight budget: a set-up that is much faster also shortens its own gate."""
-    if tuner.affords(tuner.cost(leader), leader):
-        return tuner.spare(leader)
-    if not tuner.can_gate(leader) and tuner.affords(tuner.cost(leader)):  # it may have been slow from compiling
-        return tuner.spare()
-    first = all(request.role != "search" for request, _ in tuner.trials)
-    return tuner.left() if first and tuner.left() >= tuner.cost(leader) else None
+    def _tell_search(self) -> None:
+        trials = self.tuner.history.trials
+        for trial in trials[self._trials_told :]:
+            if trial.variant.files == self.tuner.best.files and trial.measured.failure not in HOST_CAUSES:
+                self._tell(trial)
+        self._trials_told = len(trials)
 
-
-def _settings(setup: Setup) -> Setup:
-    return replace(setup, files=())
-
-
-def _whole(tuner: Tuner, setup: Setup) -> Setup:
-    """With what earlier phases kept."""
-    return replace(setup, files=tuner.best.files)
-
-
-def _promise(tuner: Tuner, search: Searcher, setup: Setup) -> float:
-    return search.predict(setup) / search.predict(_settings(tuner.best))
-
-
-def _is_due_a_gate(tuner: Tuner, search: Searcher) -> bool:
-    """Most gains wait for the search's end. A large one is secured early, in case that last gate fails."""
-    promise = _promise(tuner, search, leader := _leader(tuner, search))
-    wanted = tuner.reached(tuner.gain * promise) or (promise >= LARGE_GAIN and search.surveyed)
-    return wanted and promise > 1 + tuner.terms.threshold and tuner.can_gate(_whole(tuner, leader))
-
-
-def _tell(tuner: Tuner, search: Searcher, told: int) -> int:
-    for request, measured in (trial for trial in tuner.trials[told:] if _counts(tuner, trial)):
-        setup = _settings(request.setup)
-        if request.setup != tuner.best and tuner.objection(measured, request.evaluate):
-            search.tell(setup, None)
+    def _tell(self, trial: Trial) -> None:
+        tuner, measured, card_group = self.tuner, trial.measured, trial.spec.card_group
+        settings = _settings(trial.variant)
+        if trial.variant != tuner.best and (tuner.objection(trial) or self._is_at_fault(trial)):
+            self.search.tell(settings, None)
         elif measured.score and measured.over_limit:
-            search.tell(setup, measured.score * LIMIT_PENALTY / (1 + measured.over_limit), request.lane, False)
+            penalised = measured.score * LIMIT_PENALTY / (1 + measured.over_limit)
+            self.search.tell(settings, penalised, card_group, eligible=False)
         elif measured.score:
-            search.tell(setup, measured.score, request.lane, not measured.ended_early)
-    return len(tuner.trials)
+            self.search.tell(settings, measured.score, card_group, eligible=not measured.ended_early)
+
+    def _is_at_fault(self, trial: Trial) -> bool:
+        """The figure of a variant that sheds load or does less work would mislead the search."""
+        return trial.variant != Variant() and self.tuner.fault(trial.variant) is not None
+
+    def _with_files(self, settings: Variant) -> Variant:
+        return replace(settings, files=self.tuner.best.files)
 
 
-def _counts(tuner: Tuner, trial: Trial) -> bool:
-    return trial[0].setup.files == tuner.best.files and trial[1].failure not in HOST_CAUSES
+def _settings(variant: Variant) -> Variant:
+    return replace(variant, files=())

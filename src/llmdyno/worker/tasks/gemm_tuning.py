@@ -68,22 +68,25 @@ def _tunableop(context: Context, point: dict[str, Any], folder: Path, seconds: f
 
 def _hipblaslt(context: Context, point: dict[str, Any], folder: Path, seconds: float) -> str | None:
     places = os.pathsep.join([os.environ.get("PATH", ""), f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/bin"])
-    if not (bench := shutil.which("hipblaslt-bench", path=places)):
+    program = shutil.which("hipblaslt-bench", path=places)
+    if not program:
         return "the image has no hipblaslt-bench"
     end, env = time.time() + seconds, os.environ | {"HIPBLASLT_TUNING_FILE": str(folder / "hipblaslt.txt")}
     for command in point["hipblaslt"]:
-        subprocess.run([bench, *shlex.split(command)[1:]], env=env, timeout=max(end - time.time(), 0), check=True)
+        subprocess.run([program, *shlex.split(command)[1:]], env=env, timeout=max(end - time.time(), 0), check=True)
     return None
 
 
 def _moe(context: Context, point: dict[str, Any], folder: Path, seconds: float) -> str | None:
-    spec, order = context.spec, point["moe"]
+    spec, flags = context.spec, point["moe"]["flags"]
     trees = [os.environ.get("VLLM_SOURCE_DIR"), *SOURCE_TREES]
-    if not (script := next((path for tree in filter(None, trees) if (path := Path(tree, MOE_TUNER)).exists()), None)):
+    scripts = [Path(tree, MOE_TUNER) for tree in trees if tree]
+    script = next(filter(Path.exists, scripts), None)
+    if script is None:
         return f"the image has no {MOE_TUNER}; name vLLM's source tree with VLLM_SOURCE_DIR"
     made = context.launch / "in" / "moe"
     made.mkdir(exist_ok=True)
-    command = [sys.executable, str(script), "--model", spec["model_path"] or spec["model"], "--tune", *order["flags"]]
+    command = [sys.executable, str(script), "--model", spec["model_path"] or spec["model"], "--tune", *flags]
     subprocess.run([*command, "--save-dir", str(made)], cwd=made, timeout=seconds, check=True)
     # The tuner and the engine may spell the device's name differently, and the engine's spelling counts.
     for file in sorted(made.glob("*.json"))[:1]:

@@ -1,4 +1,4 @@
-"""Checks candidate kernels, each in a process of its own. A point is one order for `kernels.check`."""
+"""Checks candidate kernels, each in a process of its own. A point holds one request to `kernels.check`."""
 
 import json
 import os
@@ -22,11 +22,13 @@ def run(context: Context) -> None:
 
 def _check(context: Context, point: dict[str, Any]) -> dict[str, Any]:
     spec, own = context.spec, context.launch / "in"
-    order = point["order"] | {"device": "cpu" if spec["gpus"][0]["vendor"] == "cpu" else "cuda"}
-    order |= {"file": spec["inputs"][point["id"]]} if point["id"] in spec["inputs"] else {}
-    files = [own / f"{point['id']}-{name}.json" for name in ("order", "report")]
-    files[0].write_text(json.dumps(order))
-    command = [sys.executable, "-m", f"{__name__.partition('.')[0]}.kernels.check", *map(str, files)]
+    request = point["order"] | {"device": "cpu" if spec["gpus"][0]["vendor"] == "cpu" else "cuda"}
+    if point["id"] in spec["inputs"]:
+        request["file"] = spec["inputs"][point["id"]]
+    request_file = own / f"{point['id']}-request.json"
+    report_file = own / f"{point['id']}-report.json"
+    request_file.write_text(json.dumps(request))
+    command = [sys.executable, "-m", f"{__name__.partition('.')[0]}.kernels.check", str(request_file), str(report_file)]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(own)]))}
     try:
         code = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, timeout=CHECK_SECONDS).returncode
@@ -34,5 +36,5 @@ def _check(context: Context, point: dict[str, Any]) -> dict[str, Any]:
     except subprocess.TimeoutExpired:
         trouble = f"it did not finish in {CHECK_SECONDS} s"
     with suppress(OSError, ValueError):
-        return json.loads(files[1].read_text())
+        return json.loads(report_file.read_text())
     return {"error": trouble}

@@ -24,20 +24,21 @@ Figures = tuple[dict[str, Any], dict[str, str]]
 
 def run(context: Context) -> None:
     if engine_named(context.spec["engine"]).serves:
-        serving.run(context, partial(_server_is_strong, context), partial(_score_server, context))
+        serving.run(context, partial(_server_is_worth_timing, context), partial(_score_server, context))
     else:
-        offline.run(context, partial(_engine_is_strong, context), partial(_score_engine, context))
+        offline.run(context, partial(_engine_is_worth_timing, context), partial(_score_engine, context))
 
 
-def _is_strong(context: Context, glance: Callable[[int], Figures]) -> bool:
+def _is_worth_timing(context: Context, time_wave: Callable[[int], Figures]) -> bool:
     """A first wave may be slow from compiling, so only two weak ones end the trial."""
     point = context.spec["points"][0]
-    if not (weak := point.get("weak")):
+    weak = point.get("weak")
+    if not weak:
         return True
     context.begin(point)
     for number in (1, 2):
         context.emit("progress", text="a first wave")
-        metrics, unmeasured = glance(number)
+        metrics, unmeasured = time_wave(number)
         figure = metrics.get(weak["metric"])
         if not figure or (figure >= weak["figure"]) == weak["higher_is_better"]:
             return True
@@ -46,25 +47,25 @@ def _is_strong(context: Context, glance: Callable[[int], Figures]) -> bool:
     return False
 
 
-def _server_is_strong(context: Context, server: Server, model: str) -> bool:
+def _server_is_worth_timing(context: Context, server: Server, model: str) -> bool:
     point, inputs = context.spec["points"][0], context.spec["inputs"]
 
-    def glance(number: int) -> Figures:
+    def time_wave(number: int) -> Figures:
         prompts = json.loads(Path(inputs[point["dataset"]]).read_bytes()) if "dataset" in point else []
-        wave = replace(Load.of(point), prompts=prompts[::-1], requests=point["conc"], warmup=0)
+        wave = replace(Load.of(point), prompts=prompts[::-1], requests=point["conc"], duration=None, warmup=0)
         outcome = measure(server.target, model, replace(wave, seed=wave.seed + number))
-        point["warmup"] = 0  # that was one
+        point["warmup"] = 0  # this wave warmed the server up
         return outcome.metrics, outcome.unmeasured
 
-    return _is_strong(context, glance)
+    return _is_worth_timing(context, time_wave)
 
 
-def _engine_is_strong(context: Context, driver: OfflineDriver, point: Point) -> bool:
-    def glance(_number: int) -> Figures:
+def _engine_is_worth_timing(context: Context, driver: OfflineDriver, point: Point) -> bool:
+    def time_wave(_number: int) -> Figures:
         iteration = offline.run_once(driver, point)
         return summarize([iteration], iteration.end - iteration.start, point.workload)[:2]
 
-    return _is_strong(context, glance)
+    return _is_worth_timing(context, time_wave)
 
 
 def _score_server(context: Context, server: Server, model: str) -> None:

@@ -1,0 +1,27 @@
+"""A side job of `tune`: running the libraries' GEMM tuners, with no engine."""
+
+from typing import ClassVar, TypedDict
+
+from llmdyno.workloads.base import Point, Workload
+
+
+class MoeTuning(TypedDict):
+    name: str  # of the config file that the engine looks for
+    flags: list[str]  # of the engine's MoE tuner
+
+
+class GemmTuningPoint(Point, kw_only=True):
+    INCIDENTAL: ClassVar = Point.INCIDENTAL | {"seconds"}
+    ALWAYS_WRITTEN: ClassVar = (*Point.ALWAYS_WRITTEN, "seconds")
+
+    seconds: float = 0.0  # for all of the tuners together
+    tunableop: list[str] = []  # shapes as TunableOp records them, the costliest first
+    hipblaslt: list[str] = []  # command lines of hipblaslt-bench
+    moe: MoeTuning | None = None
+
+
+class GemmTuning(Workload[GemmTuningPoint]):
+    name = task = "gemm_tuning"
+    point_type = GemmTuningPoint
+    is_benchmark = False
+    steady_load = False
