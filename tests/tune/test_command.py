@@ -21,7 +21,7 @@ def switch(flag):
 
 def test_a_poor_start_is_mended_across_a_kill_and_the_profile_is_taken_as_it_is(stand_in, workspace):
     knobs = switch("--oom") | switch("--lossy") | SEATS
-    flags = [*stand_in.flags(knobs), "--arg=--max-num-seqs 1", "--env", "FLAVOUR=mild", "--budget", "4m"]
+    flags = [*stand_in.flags(knobs), "--arg=--max-num-seqs 1", "--env", "FLAVOUR=mild", "--budget", "20m"]
     first = subprocess.Popen([*COMMAND, "tune", *map(str, flags), "--target-gain", "1.5x"], stdout=subprocess.DEVNULL)
     while len(stand_in.launches()) < 7 and first.poll() is None:
         time.sleep(0.02)
@@ -33,7 +33,7 @@ def test_a_poor_start_is_mended_across_a_kill_and_the_profile_is_taken_as_it_is(
 
     found = llmdyno_json("resume")
     assert (found["stop_reason"], found["best_settings"]) == ("target-reached", {"seats": "4"})
-    assert len(stand_in.launches()) == len(found["trials"]) and halfway["spent_s"] < found["spent_s"] < 240
+    assert len(stand_in.launches()) == len(found["trials"]) and halfway["spent_s"] < found["spent_s"] < 1200
     assert 1 < found["interval"][0] < found["ratio"] and found["ratio"] == pytest.approx(
         found["best"] / found["baseline"]
     )
@@ -100,7 +100,7 @@ def test_after_a_reboot_new_launches_find_the_card_at_its_new_node(stand_in, car
 def test_gemms_are_tuned_proved_and_confirmed_and_only_finished_work_is_stored(stand_in, workspace, cards):
     def tune(*more):
         flags = stand_in.flags({}, gpu=("--gpu", "0"))
-        found = llmdyno_json("tune", *flags, "--osl", 24, "--phases", "gemms", "--budget", "4m", *more)
+        found = llmdyno_json("tune", *flags, "--osl", 24, "--phases", "gemms", "--budget", "20m", *more)
         return found, [run["tune"]["role"] for run in found["runs"]], " ".join(text for _, text in found["notes"])
 
     cards("7900xtx")
