@@ -116,9 +116,10 @@ def test_gemms_are_tuned_proved_and_confirmed_and_only_finished_work_is_stored(s
     assert "gemms" not in roles and "tuned before" in notes and "own choice" in found["changes"][0]["reason"]
 
 
-def test_the_shared_flags_reach_the_engine_and_the_profile(stand_in, cards):
-    cards("7900xtx", "7900xtx")
-    place = stand_in.flags({}, gpu=("--gpu", "gfx1100"), load=())
+def test_the_shared_flags_reach_the_engine_and_the_profile(stand_in, workspace):
+    (workspace / ".config").mkdir()
+    (workspace / ".config/gpus.yaml").write_text("gpus:\n- {name: a, device: cpu}\n- {name: b, device: cpu}\n")
+    place = stand_in.flags({}, gpu=(), load=())
     work = ["--seq-len", "8/4", "--rate", 50, "--requests", 6, "--chat", "--goal", "ttft", "--threshold", 0.03]
     setup = ["--max-num-seqs", 1, "--tp", 2, "--max-model-len", 600]
 
