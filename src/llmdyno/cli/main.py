@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from llmdyno import __version__
-from llmdyno.cli.process import open_standard_streams, restart_in_utf8
+from llmdyno.cli.process import collect_garbage_less_often, open_standard_streams, restart_in_utf8
 from llmdyno.errors import EXIT_INTERRUPTED, DynoError, HostError, InputError, Unreachable, suggest
 
 # Each name is a module of this package, with a function `command` or, for sub-commands, a Typer `app`.
@@ -144,6 +144,7 @@ def _fail(error: DynoError) -> int:
 def main(arguments: list[str] | None = None, dispatch: Callable[[list[str]], None] = _dispatch) -> None:
     if arguments is None:
         restart_in_utf8()
+        collect_garbage_less_often()
     open_standard_streams()
     try:
         dispatch(sys.argv[1:] if arguments is None else arguments)

@@ -1,5 +1,7 @@
-"""Mends what the process was started with: closed standard streams, and a locale that cannot spell every name."""
+"""Sets up the process: its standard streams, a locale that can spell every name, and its garbage collector."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -20,3 +22,9 @@ def open_standard_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
+
+
+def collect_garbage_less_often() -> None:
+    """Modules and plans are many objects that never become garbage, and Python would search them again and again."""
+    gc.set_threshold(50_000, 2, 10)
+    atexit.register(gc.freeze)  # or it searches them all once more, just before the process ends

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPE_WIDTH = 200  # a log file has no edge to wrap at
+_FORCING_COLOUR = ("FORCE_COLOR", "TTY_COMPATIBLE")  # with these, Rich takes a pipe for a terminal
 _json_mode = False
 
 
@@ -25,11 +26,15 @@ def json_wanted() -> bool:
     return _json_mode
 
 
+def _stream(stderr: bool) -> TextIO:
+    return sys.stderr if stderr or _json_mode else sys.stdout
+
+
 def console(stderr: bool = False) -> "Console":
     """A console that reads no markup, so that users' text stays text."""
     from rich.console import Console
 
-    file = sys.stderr if stderr or _json_mode else sys.stdout
+    file = _stream(stderr)
     width = None if file.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH
     return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
 
@@ -40,13 +45,22 @@ def printable(text: object) -> str:
 
 
 def say(text: str = "", style: str | None = None) -> None:
-    console().print(printable(text), style=style, soft_wrap=True)
+    _write_line(printable(text), style, stderr=False)
 
 
 def warn(warnings: Iterable[Mapping[str, Any]]) -> None:
     for warning in warnings:
         text = printable(f"warning [{warning['code']}]: {warning['message']}")
-        console(stderr=True).print(text, style="yellow", soft_wrap=True)
+        _write_line(text, "yellow", stderr=True)
+
+
+def _write_line(text: str, style: str | None, stderr: bool) -> None:
+    file = _stream(stderr)
+    if file.isatty() or any(name in os.environ for name in _FORCING_COLOUR):
+        console(stderr).print(text, style=style, soft_wrap=True)
+    else:  # Rich would write the same, far more slowly
+        file.write(text.expandtabs() + "\n")
+        file.flush()
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> "Table":
