@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -23,7 +24,6 @@ MOVED = {
     "analysis.tune.summary": "tune.summary",
     "analysis.tune.tuner": "tune.tuner",
     "cli.slurm_flags": "cli.runtime_flags",
-    "cli.work_flags": "cli.table_flags",
     "commands.card_limits": "orchestrator.card_limits",
     "commands.doctor": "doctor",
     "commands.doctor.examine": "commands.examine",
@@ -38,7 +38,6 @@ MOVED = {
     "commands.session": "orchestrator.session",
     "commands.slurm": "execute.runtimes.slurm.slots",
     "commands.start": "orchestrator.start",
-    "commands.sweep_points": "plan.sweeps.files",
     "commands.sweep_prompts": "workloads.datasets",
     "commands.terminal": "orchestrator.terminal",
     "commands.tune": "tune.driver",
@@ -78,6 +77,8 @@ MOVED = {
 RETIRED: dict[str, str] = {
     "llmdyno.analysis.workloads": "llmdyno.workloads",
     "llmdyno.cli.load_options": "llmdyno.config.flags",
+    "llmdyno.cli.work_flags": "llmdyno.config.flags",
+    "llmdyno.commands.sweep_points": "llmdyno.plan.sweeps",
     "llmdyno.commands.setups": "llmdyno.plan.setup",
     "llmdyno.commands.workloads": "llmdyno.workloads",
     "llmdyno.plan.offline": "llmdyno.workloads.offline",
@@ -104,13 +105,15 @@ def new_path(old: str) -> str | None:
     return None
 
 
+def _name_successor(old: str, name: str) -> object:
+    raise AttributeError(f"{old}.{name} was replaced: see {RETIRED[old]}")
+
+
 class OldPaths:
     """A finder and loader for `sys.meta_path`."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name in RETIRED:
-            raise ModuleNotFoundError(f"{name} was replaced by {RETIRED[name]}", name=name)
-        if not name.startswith(_ROOT) or new_path(name) is None:
+        if not name.startswith(_ROOT) or (name not in RETIRED and new_path(name) is None):
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
@@ -119,6 +122,9 @@ class OldPaths:
 
     def exec_module(self, stand_in: ModuleType) -> None:
         old = stand_in.__name__
+        if old in RETIRED:
+            vars(stand_in)["__getattr__"] = partial(_name_successor, old)
+            return
         module = import_module(new_path(old) or old)
         holds_moved_modules = any(f"{_ROOT}{name}".startswith(f"{old}.") for name in MOVED)
         if hasattr(module, "__path__") or holds_moved_modules:

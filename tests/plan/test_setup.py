@@ -1,6 +1,8 @@
 """One language on the command line: a flag means the same in every command, in a side and in a sweep."""
 
 import json
+import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -72,7 +74,7 @@ def test_the_set_up_flags_reach_the_engine_in_every_command(model, command):
 
 
 def test_a_side_takes_the_set_up_flags(model):
-    a, b = planned("compare", model, "--max-num-seqs", 3, "--b", "tp=2 max-num-seqs=7 --max-model-len 4k")["jobs"]
+    a, b = planned("compare", model, "--max-num-seqs", 3, "--b", "tp=2 max-num-seqs=7 --max-model-len 4k")["jobs"][:2]
 
     assert [a["settings"].get(name) for name in ("tp", "max_num_seqs")] == [1, 3]
     assert [b["settings"][name] for name in ("tp", "max_num_seqs", "max_model_len")] == [2, 7, 4096]
@@ -147,6 +149,11 @@ def test_a_sweep_varies_a_repeated_image_and_a_listed_variable(model):
         (["run", "--runner", "example.py", "--max-num-seqs", 2, "--isl", 5], ["--isl", "--max-num-seqs"]),
         (["run", "--runtime", "local", "--image", "x", "--memory-limit", "1g"], ["--image", "--memory-limit"]),
         (["sweep", "--conc", 1, "--prompts", "text", "--isl", 5], ["--isl"]),
+        (["run", "--tp", 2, "--arg=-tp 1"], ["--tp"]),
+        (["run", "--runner", "example.py", "--engine", "sglang"], ["--engine"]),
+        (["run", "--conc", 1, "--slo-share", 0.5, "--prefixes", 2], ["--slo-share", "--prefixes"]),
+        (["sweep", "--conc", 1, "--prefix-len", "0,16", "--prefixes", 2], []),
+        (["run", "--conc", 1, "--embeddings", "--osl", 9], ["--osl"]),
         (["serve", "--detach"], ["--detach"]),
         (["tune", "--smoke"], ["--smoke"]),
         (["run", "--isl", 5, "--osl", 5, "--batch-size", 2, "--tp", 2, "--dtype", "bf16"], []),
@@ -200,6 +207,83 @@ def test_a_damaged_earlier_run_is_a_warning(model, command):
     write(folder / "1/result.json", json.dumps(result))
 
     assert "damaged-run" in codes(planned(*command, model))
+
+
+def test_a_script_gets_a_swept_context(model):
+    jobs = planned("sweep", model, "--runner", "example.py", "--max-model-len", "2k,4k")["jobs"]
+
+    assert [job["env"]["MAX_MODEL_LEN"] for job in jobs] == ["2048", "4096"]
+
+
+def test_a_raw_flag_cannot_make_a_sweeps_variants_all_the_same(model, tmp_path):
+    variants = "variants: {small: {max-num-seqs: 4}, big: {max-num-seqs: 64}}"
+    config = write(tmp_path / "v.yaml", f"sweeps: {{v: {{conc: 1, args: --max-num-seqs 44, {variants}}}}}")
+
+    jobs = planned("sweep", "v", "--config", config, "--model", model)["jobs"]
+
+    assert [(job["settings"]["max_num_seqs"], "44" in job["args"]) for job in jobs] == [(4, False), (64, False)]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["compare", "--a", "GPU_MEM_UTIL=0.6", "--b", "GPU_MEM_UTIL=0.9"],
+        ["sweep", "--env-values", "GPU_MEM_UTIL=0.6,0.9"],
+    ],
+    ids=str,
+)
+def test_a_variable_that_names_a_result_beats_a_files_raw_flag(model, workspace, words):
+    list_models(workspace, {"name": model, "args": "--gpu-memory-utilization 0.5"})
+
+    jobs = planned(*words, model, "--conc", 1)["jobs"]
+
+    assert [(job["settings"]["gpu_memory_utilization"], "0.5" in job["args"]) for job in jobs] == [
+        (0.6, False),
+        (0.9, False),
+    ]
+
+
+def test_a_variable_cannot_be_both_varied_and_fixed(model):
+    flags = ["--env-values", "MAX_MODEL_LEN=3000,4000", "--max-model-len", 5000, "--dry-run"]
+
+    assert "MAX_MODEL_LEN is varied" in llmdyno("sweep", model, *flags, code=2).stderr
+
+
+def test_sides_with_different_numbers_of_cards_pair_for_every_model(model, tmp_path):
+    other = shutil.copytree(model, tmp_path / "org/with,comma")
+
+    answer = planned("compare", model, "--model", other, "--conc", 2, "--b", "tp=2")
+
+    assert [(Path(job["model"]).name, job["side"]) for job in answer["jobs"]] == [
+        (name, side) for name in ("model", "with,comma") for side in "AB"
+    ]
+    assert answer["skipped"] == []
+
+
+def test_sides_are_compared_on_the_points_that_both_can_run(model):
+    answer = planned("compare", model, "--gpu", 0, "--conc", 2, "--isl", "1k,8k", "--b", "max-model-len=4k")
+
+    assert [job["work"] for job in answer["jobs"]] == [["serving, 1024 in, 1024 out, 2 streams"]] * 2
+    assert "at 9,216 tokens" in answer["skipped"][0]["reason"]
+
+
+def test_a_raw_context_in_arg_wins_in_serve_too(model):
+    [job] = planned("serve", model, "--max-model-len", "4K", "--arg=--max-model-len 3000")["jobs"]
+
+    assert "3000" in job["args"]
+
+
+def test_a_secret_in_the_extra_body_is_refused(model):
+    body = json.dumps({"api_key": "sk-0123456789abcdefghijklmn"})
+
+    assert "holds a secret" in llmdyno("run", model, "--conc", 1, "--extra-body", body, "--dry-run", code=2).stderr
+
+
+def test_bench_names_the_set_up_flags_that_it_cannot_apply():
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+
+    assert "--tp is ignored" in llmdyno("bench", url, "--tp", 2, code=3).stderr
 
 
 def test_rare_flags_are_behind_help_all():

@@ -49,8 +49,11 @@ def command(
     llmdyno serve Qwen/Qwen3-4B --recipes fetch --variant fp8 --bench
     llmdyno serve Qwen/Qwen3-4B --print compose > compose.yaml
     """
+    from dataclasses import replace
+
     from llmdyno.commands.serve import ServeRequest, serve
     from llmdyno.plan.recipes import RecipeChoices
+    from llmdyno.plan.setup import Setup, merge
 
     words = [*options.models, *filter(None, (name, form))]
     form = None
@@ -63,7 +66,16 @@ def command(
     if not words and not options.tuned:
         raise InputError("Name the model to serve.", "For example: llmdyno serve Qwen/Qwen3-4B")
     if tokens := context_as_vllm_reads_it(max_model_len):
-        options = options.with_setup(Typed({"max_model_len": [str(tokens)]}).setup())
+        # As in the other commands, it beats --env and the files' raw flags, but not a raw flag in --arg.
+        context = Typed({"max_model_len": [str(tokens)]}).setup()
+        options = replace(
+            options,
+            setup=merge(
+                context,
+                options.setup,
+                Setup.of("--max-model-len", {"max_model_len": tokens}, firm=False, env=context.env),
+            ),
+        )
     request = ServeRequest(
         model=words[0] if words else None,
         host="127.0.0.1" if host == "localhost" else host,

@@ -41,7 +41,7 @@ def parse_side(texts: list[str], where: str) -> Setup:
     except InputError as error:
         raise InputError(f"{where}: {error.message.removeprefix('--')}", error.hint) from None
     args = [word for text in given.get("arg", ()) for word in split_arguments(text, where)]
-    return merge(raw, from_table, Setup.of(where, args=args))
+    return merge(raw.with_variables_as_settings(), from_table, Setup.of(where, args=args))
 
 
 def _entries(text: str, where: str) -> Iterator[tuple[str, str]]:

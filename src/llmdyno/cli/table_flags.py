@@ -1,6 +1,7 @@
 """The work flags and the set-up flags of config/flags.py, as options of a command."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -54,7 +55,10 @@ class Typed:
             if not given:
                 continue
             texts[key] = ",".join(given) if key in AXES or key in _LIMITS else _last(key, given)
-        return sweep_from_flags(texts)
+        sweep = sweep_from_flags(texts)
+        if "model" in sweep.axes:
+            sweep.axes["model"] = list(self.models())
+        return sweep
 
     def points(self) -> list["WorkOptions"]:
         """One for each combination of the listed values."""
@@ -73,12 +77,15 @@ class Typed:
 
     def models(self) -> tuple[str, ...]:
         """Each --model names one more."""
-        return tuple(name for text in self.texts.get("model", ()) for name in from_flag("model", AXES["model"], text))
+        names: list[str] = []
+        for text in self.texts.get("model", ()):
+            is_folder = os.path.isdir(os.path.expanduser(text))  # whose name may have a comma
+            names += [text] if is_folder else from_flag("model", AXES["model"], text)
+        return tuple(names)
 
     def setup(self, origin: str | None = None) -> "Setup":
         """One set-up, but for its model. With no `origin`, each value's is its flag."""
-        from llmdyno.config.env import Value
-        from llmdyno.plan.setup import SETTING_VARIABLES, Setup, merge
+        from llmdyno.plan.setup import Setup, merge
 
         parts = []
         for key, given in self.texts.items():
@@ -87,11 +94,9 @@ class Typed:
             value, where = _one_value(key, text), origin or FLAGS[key].name
             if key in ("engine", "image"):
                 parts.append(Setup.of(where, **{key: value}))
-            elif key in SETTING_VARIABLES:  # a script gets it too
-                parts.append(Setup.of(where, {key: value}, env={SETTING_VARIABLES[key]: Value(str(value), where)}))
             else:
                 parts.append(Setup.of(where, {key: value}))
-        return merge(*parts)
+        return merge(*parts).with_settings_as_variables()
 
 
 def _last(key: str, given: list[str]) -> str:

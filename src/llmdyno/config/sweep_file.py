@@ -41,6 +41,7 @@ class Sweep:
     args: list[str] = field(default_factory=list)
     origin: dict[str, str] = field(default_factory=dict)  # an InferenceX entry's own labels
     where: str = ""
+    variant_axes: frozenset[str] = frozenset()  # those by which it differs from its sweep's other variants
 
     def under(self, other: "Sweep", key: str | None = None) -> "Sweep":
         """This sweep, with all that `other` sets on top."""
@@ -53,6 +54,7 @@ class Sweep:
             args=self.args + other.args,
             origin=self.origin,
             where=other.where or self.where,
+            variant_axes=self.variant_axes | other.variant_axes,
         )
 
 
@@ -93,7 +95,8 @@ def read_sweeps(root: Node) -> list[Entry]:
                 raise variant.nodes["variants"].key_error(
                     "a variant cannot have variants.", "List them all one level up."
                 )
-            variants.append(base.under(_sweep(key, variant), f"{key}-{label}"))
+            own = _sweep(key, variant)
+            variants.append(base.under(replace(own, variant_axes=frozenset(own.axes)), f"{key}-{label}"))
         entries += [Entry(sweep.key, family=key, sweeps=[sweep]) for sweep in variants or [base]]
     return entries
 

@@ -105,48 +105,68 @@ def gather_facts(names: list[str], options: LaunchOptions, gpus: list[GpuEntry] 
     listed = load_models(workspace.yaml_file("models"), TYPES)
     names = [*names, *options.models] or ([options.tuned.model] if options.tuned else [])
     models = choose_models(listed, names)
-    known = {(model.name, model.ordinal): model for model in (*listed, *models)}
-    runtime = options.setup.runtime or workspace.settings.runtime
-    if gpus is None and runtime and RUNTIMES[runtime].brings_gpus:
-        request = SlotRequest(
-            workspace=workspace,
-            models=[name for name, _ in known],
-            gpus=options.setup.gpus,
-            options=options.runtime_options,
-            image=options.setup.image,
-            python=options.setup.python,
-            require_idle=options.limits.require_idle,
-        )
-        slots, warnings = runtime_class(runtime).slots(request)
-    elif gpus is None:
-        slots, warnings = configured_slots(workspace, machines, [name for name, _ in known], options.setup.gpus)
+    model_folders = _model_folders([*listed, *models])
+    if gpus is None:
+        slots, warnings = _slots(workspace, machines, options, [name for name, _ in model_folders])
     else:
         slots, warnings = take_inventory(gpus, machines.__getitem__), []
     selected = select_slots(slots, options.setup.gpus, machines)
     if not selected:
         hint = "'llmdyno doctor' checks the driver, and '--gpu cpu' runs on the CPU."
         raise HostError("There is no GPU to run on: none was found, or gpus.yaml lists none.", hint)
-    marks = [short_hash(name, 6) + (f"-{ordinal + 1}" if ordinal else "") for name, ordinal in known]
+    warnings += _unknown_cards(models, slots)
+    warnings += [notice("wrong-gpu", slot.doubt) for slot in selected if slot.doubt]
+
     vault, tokens, hub_token = load_vault(workspace)
     for name, value in options.setup.env.items():
         vault.keep(f"{value.origin}:{name}", name, value.text or "")
-    own = [env["HF_TOKEN"].text for env in (options.setup.env, *(model.env for model in models)) if "HF_TOKEN" in env]
     return Facts(
         workspace=workspace,
         machines=machines,
         slots=selected,
         models=models,
-        model_folders=dict(zip(known, distinct_folders([name for name, _ in known], marks), strict=True)),
+        model_folders=model_folders,
         forwarded=variables.forwarded(load_forwarded_names(workspace.yaml_file("env_vars")), os.environ),
         tokens=tokens,
         hub_dir=hub_dir(workspace, options.hf_cache_dir),
-        hub_token=next(filter(None, own), hub_token),
+        hub_token=_own_hub_token(options, models) or hub_token,
         vault=vault,
         in_engine_container=in_engine_container(),
-        warnings=[*options.warnings, *warnings]
-        + _unknown_cards(models, slots)
-        + [notice("wrong-gpu", s.doubt) for s in selected if s.doubt],
+        warnings=[*options.warnings, *warnings],
     )
+
+
+def _model_folders(models: list[ModelEntry]) -> dict[tuple[str, int], str]:
+    """Of the listed models too, so that a model's folder does not depend on which others are run."""
+    keys = list(dict.fromkeys((model.name, model.ordinal) for model in models))
+    marks = [short_hash(name, 6) + (f"-{ordinal + 1}" if ordinal else "") for name, ordinal in keys]
+    return dict(zip(keys, distinct_folders([name for name, _ in keys], marks), strict=True))
+
+
+def _slots(
+    workspace: Workspace, machines: Machines, options: LaunchOptions, models: list[str]
+) -> tuple[list[Slot], list[Notice]]:
+    setup = options.setup
+    runtime = setup.runtime or workspace.settings.runtime
+    if not (runtime and RUNTIMES[runtime].brings_gpus):
+        return configured_slots(workspace, machines, models, setup.gpus)
+    request = SlotRequest(
+        workspace=workspace,
+        models=models,
+        gpus=setup.gpus,
+        options=options.runtime_options,
+        image=setup.image,
+        python=setup.python,
+        require_idle=options.limits.require_idle,
+    )
+    return runtime_class(runtime).slots(request)
+
+
+def _own_hub_token(options: LaunchOptions, models: list[ModelEntry]) -> str | None:
+    for env in (options.setup.env, *(model.env for model in models)):
+        if "HF_TOKEN" in env and env["HF_TOKEN"].text:
+            return env["HF_TOKEN"].text
+    return None
 
 
 def _unknown_cards(models: list[ModelEntry], slots: list[Slot]) -> list[Notice]:

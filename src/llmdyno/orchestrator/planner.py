@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -24,7 +24,7 @@ from llmdyno.plan.recipes import RecipeChoices
 from llmdyno.plan.request import Request, by_setup, prepare_points, settings_for
 from llmdyno.plan.setup import Setup
 from llmdyno.plan.tuned import with_profile
-from llmdyno.plan.unused import unused_container_flags, unused_settings, unused_work_flags
+from llmdyno.plan.unused import unused_container_flags, unused_on_this_model, unused_settings, unused_work_flags
 from llmdyno.results.store import scan_runs
 from llmdyno.worker.protocol import BUILTIN_RUNNERS
 from llmdyno.workloads.base import Prepared, Workload
@@ -53,6 +53,14 @@ class Unplaced:
     @property
     def gpus_needed(self) -> int:
         return self.setup.gpus_needed(engine_of(self.setup))
+
+
+class Runnable(NamedTuple):
+    """The points of some work that fit a kind of card."""
+
+    work: Unplaced
+    points: list[Prepared]
+    pace: Pace
 
 
 class Planner:
@@ -115,7 +123,7 @@ class Planner:
         return self.on_every_card(self.requests(work))
 
     def _share(self, unplaced: Sequence[Unplaced], slots: list[Slot]) -> list[Job]:
-        runnable: list[tuple[Unplaced, list[Prepared], Pace]] = []
+        runnable: list[Runnable] = []
         divisible = []
         for work in unplaced:
             placement = place(work.model, slots, work.gpus_needed)
@@ -127,10 +135,11 @@ class Planner:
             job, skipped = self._runnable_job(work, cards, points)
             self.skipped += skipped
             if job:
-                points = [prepared for prepared in points if any(prepared.point is own for own in job.points)]
+                kept = {point.id for point in job.points}
+                points = [prepared for prepared in points if prepared.point.id in kept]
                 pace = self._pace(work, cards, calibrate=True)
                 seconds = [self.options.repeat * pace.seconds(prepared.point) for prepared in points]
-                runnable.append((work, points, pace))
+                runnable.append(Runnable(work, points, pace))
                 divisible.append(Divisible(seconds, self.options.repeat * pace.start_seconds, placement.groups))
 
         jobs = []
@@ -244,6 +253,7 @@ class Planner:
             least_context=self.least_context,
         ).build()
         self._warn(*unused_settings(work.asked, job), *unused_container_flags(self.options, work.asked, job))
+        self._warn(*unused_on_this_model(work.requests[0].work, work.model, job))
         self._warn(*_own_script(work, job), *_short_timeout(work, job))
         first = work.requests[0]
         if first.runner and not cards[0].matches(first.runner):
@@ -285,7 +295,8 @@ class Planner:
     def _warn_of_unused_work_flags(self, unplaced: Sequence[Unplaced]) -> None:
         for work in unplaced:
             if not work.model.disabled:
-                self._warn(*unused_work_flags(work.requests[0].work, work.workload))
+                fullest = max(work.requests, key=lambda request: request.work.prefix_len or 0)  # an axis may hold a 0
+                self._warn(*unused_work_flags(fullest.work, work.workload))
 
     def _warn(self, *warnings: Notice) -> None:
         for warning in warnings:

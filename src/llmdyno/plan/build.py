@@ -93,12 +93,15 @@ class JobBuilder:
             python_named=bool(options.setup.python),
             on_another_host=bool(self.cards[0].gpu.host),
         )
+        if options.tuned and setup.engine != options.tuned.engine:
+            message = f"--tuned: the profile is for {options.tuned.engine}, not {setup.engine}."
+            raise InputError(message, "Leave out the other engine, or the profile.")
         image = self._image(runtime)
         weights = self._weights()
-        env = setup.variables()
+        env = (setup.with_settings_as_variables() if first.script else setup).variables()
         shown, secrets = set_secrets_apart(env, facts.tokens, facts.vault)
         args = self._arguments()
-        settings = self._settings(args)
+        settings = self._settings()
         if reason := why_engine_cannot(self.engine, self.workload, settings, args) or _lacks_draft(settings, args):
             raise CannotRun(reason)
 
@@ -191,26 +194,27 @@ class JobBuilder:
                 hint = "Everyone on the machine can read arguments. Pass it as a variable, in .config/tokens.yaml."
                 raise InputError(f"{arguments.origin}: an argument for {self.model.name} holds a secret.", hint)
 
-    def _settings(self, args: Sequence[str]) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         if not self.workload.starts_engine:
             return {}
         given = self.setup.setting_values()
         usual = {"prefix_caching": False, "embedding": self.model.type == Embedding.name, "seed": self.options.seed}
-        settings = usual | settings_for(self.points) | given | {"tp": self.setup.size("tp", self.engine)}
-        settings = {name: settings[name] for name in ("tp", *given, *settings)}  # for the reader, the user's come first
-        if context := self._context(settings.get("max_model_len"), args):
+        usual.update(settings_for(self.points))
+        settings: dict[str, Any] = {"tp": self.setup.size("tp", self.engine)}
+        for name, value in (*given.items(), *usual.items()):
+            settings.setdefault(name, value)
+        if context := self._context(settings.get("max_model_len")):
             settings["max_model_len"] = context
         return settings
 
-    def _context(self, configured: int | None, args: Sequence[str]) -> int | None:
+    def _context(self, configured: int | None) -> int | None:
         """What the longest point needs. A workspace's MAX_MODEL_LEN stands unless it is too short for that."""
         needed = max(prepared.tokens for prepared in self.points)
         context = configured
         if not self.context_is_set and all(prepared.tokens_known for prepared in self.points):
             context = max(needed + CONTEXT_MARGIN, configured or 0, self.least_context)
             context = min(context, self.context_limit or context)
-        raw = self.engine.settings_in(args).get("max_model_len", "") if needed else ""
-        longest = int(raw) if raw.isdecimal() and len(raw) < 12 else context or self.context_limit
+        longest = self.setup.raw_number("max_model_len", self.engine) or context or self.context_limit
         if longest and needed > longest:
             raise CannotRun(f"{TOO_LONG} of {longest:,}")
         return context

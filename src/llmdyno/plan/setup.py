@@ -1,17 +1,20 @@
 """A set-up: how a model is to run. Files, flags, sides and a sweep's axes each give a part, and `merge` joins them."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from llmdyno.config import variables
-from llmdyno.config.env import Env
+from llmdyno.config.env import Env, Value
 from llmdyno.plan.job import Mount
 from llmdyno.worker.engines.base import Engine
 
 # Two settings can also be given as variables, which is how a user's script gets them.
 SETTING_VARIABLES = {"gpu_memory_utilization": "GPU_MEM_UTIL", "max_model_len": "MAX_MODEL_LEN"}
+
+_SINGLE_VALUES = ("model", "revision", "random_weights", "engine", "image", "python", "runtime", "gpus")
 
 
 class Setting(NamedTuple):
@@ -110,19 +113,36 @@ class Setup:
             values[name] = setting.value
         return {name: value for name, value in values.items() if value is not None}
 
+    def with_variables_as_settings(self) -> "Setup":
+        """For a part that names a result, as a side does: what its variables say must hold over lower raw flags too."""
+        values = self.setting_values()
+        settings = dict(self.settings)
+        for name, variable in SETTING_VARIABLES.items():
+            if name in values and name not in settings:
+                settings[name] = Setting(values[name], self.env[variable].origin)
+        return replace(self, settings=settings)
+
+    def with_settings_as_variables(self) -> "Setup":
+        """For a user's script, which has no other way to learn of them."""
+        env = dict(self.env)
+        for name, variable in SETTING_VARIABLES.items():
+            if name in self.settings:
+                env[variable] = Value(str(self.settings[name].value), self.settings[name].origin)
+        return replace(self, env=env)
+
+    def raw_number(self, name: str, engine: Engine) -> int | None:
+        """What a raw flag says of a setting, where that is a plain whole number."""
+        text = engine.settings_in(self.arguments(engine)).get(name, "") if self.args else ""
+        return int(text) if re.fullmatch(r"[0-9]{1,12}", text) else None
+
     def size(self, name: str, engine: Engine) -> int:
         """A parallel size, such as tp. A raw flag counts too, since the job must get the cards for it."""
-        raw = engine.settings_in(self.arguments(engine)).get(name, "") if self.args else ""
-        if raw.isdecimal() and len(raw) < 5:
-            return max(int(raw), 1)
+        if raw := self.raw_number(name, engine):
+            return raw
         return self.settings[name].value if name in self.settings else 1
 
     def gpus_needed(self, engine: Engine) -> int:
         return self.size("tp", engine) * self.size("pp", engine) * self.size("pcp", engine)
-
-
-_NAMES = [each.name for each in fields(Setup)]
-_SINGLE_VALUES = tuple(_NAMES[: _NAMES.index("origins")])
 
 
 def merge(*parts: Setup) -> Setup:
@@ -135,6 +155,7 @@ def merge(*parts: Setup) -> Setup:
     origins: dict[str, str] = {}
     env: Env = {}
     settings: dict[str, Setting] = {}
+    ever_firm: set[str] = set()  # these stay firm towards whatever the result is later laid over
     args: list[Arguments] = []
     mounts: list[Mount] = []
     for part in parts:
@@ -147,11 +168,11 @@ def merge(*parts: Setup) -> Setup:
         for name, variable in SETTING_VARIABLES.items():
             if variable in part.env:
                 settings.pop(name, None)
-        for name, setting in part.settings.items():
-            stays_firm = name in settings and settings[name].firm  # towards what lies below this whole merge
-            settings[name] = setting._replace(firm=True) if stays_firm else setting
-
         firm = {name for name, setting in part.settings.items() if setting.firm}
+        ever_firm |= firm
+        for name, setting in part.settings.items():
+            settings[name] = setting._replace(firm=name in ever_firm)
+
         if firm:
             args = [replace(lower, overruled=lower.overruled | firm) for lower in args]
         args += part.args

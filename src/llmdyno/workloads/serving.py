@@ -1,5 +1,6 @@
 """The serving workload: a server, under a load of streams or of arrivals."""
 
+import json
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -7,6 +8,7 @@ import msgspec
 
 from llmdyno.errors import InputError, notice
 from llmdyno.worker.load.spec import PERCENTILES, Load
+from llmdyno.worker.secret_shapes import secrets_in
 from llmdyno.workloads.base import Point, Prepared, Workload, describe_lengths
 from llmdyno.workloads.offline import Embedding
 from llmdyno.workloads.options import WorkOptions
@@ -114,6 +116,8 @@ class Serving(Workload[ServingPoint]):
 
     def describe(self, point: ServingPoint) -> list[str]:
         phrases = describe_lengths(point.isl, point.osl)
+        if point.endpoint == "embeddings":
+            phrases = [f"{point.isl} in"] if point.isl else []
         if point.prefix_len:
             phrases.append(f"{point.prefix_len} shared")
         return phrases
@@ -213,6 +217,8 @@ def _refuse_conflicts(point: ServingPoint, options: WorkOptions) -> None:
         raise InputError(
             "prefix-len, length-ratio and pictures shape random prompts, and cannot go with prompts of your own."
         )
+    if point.extra_body and secrets_in(json.dumps(point.extra_body)):
+        raise InputError("extra-body holds a secret, and the result would store it.", "A key goes in OPENAI_API_KEY.")
     if point.pictures and point.endpoint != "chat":
         raise InputError("Pictures need the chat endpoint.")
     if options.burstiness and not point.rate:

@@ -12,7 +12,7 @@ from llmdyno.config.flags import AXES, WORK_AXES, flag_name
 from llmdyno.config.sweep_file import Sweep
 from llmdyno.errors import InputError, suggest
 from llmdyno.plan.request import Request, by_setup
-from llmdyno.plan.setup import Setting, Setup, merge
+from llmdyno.plan.setup import SETTING_VARIABLES, Setup, merge
 from llmdyno.worker.secret_shapes import is_secret, secrets_in
 from llmdyno.workloads import TYPES, WORKLOADS
 from llmdyno.workloads.options import WorkOptions
@@ -92,20 +92,26 @@ def _with_usual_load(sweep: Sweep) -> Sweep:
 def _setup(sweep: Sweep, chosen: dict[str, Any], env: dict[str, str], shared: Setup, flags: Sweep) -> Setup:
     """A file's variables and arguments lie below the shared flags. The axes, which name the points, lie above."""
     where = sweep.where or "the sweep"
-    origins = {name: flag_name(name) if name in flags.axes else where for name in chosen}
-    settings = {name: Setting(value, origins[name]) for name, value in chosen.items() if name not in _NOT_SETTINGS}
     variables = {name: Value(text, "--env-values" if name in flags.env else where) for name, text in env.items()}
-    below = replace(Setup.of(where, args=sweep.args, env=variables), settings=settings)
-    axes = Setup(
-        model=chosen.get("model"),
-        engine=chosen.get("engine"),
-        image=chosen.get("image"),
-        origins={name: origin for name, origin in origins.items() if name in _NOT_SETTINGS},
-        env={name: value for name, value in variables.items() if name in flags.env},
-        # A raw flag in --arg may fix a setting. It may not undo one that varies, since every point would be the same.
-        settings={name: own._replace(firm=len(sweep.axes[name]) > 1) for name, own in settings.items()},
+    varied = Setup(
+        env={name: value for name, value in variables.items() if name in flags.env or len(sweep.env[name]) > 1}
     )
-    return merge(below, shared, axes)
+    for name, variable in SETTING_VARIABLES.items():
+        if variable in varied.env and name in chosen:
+            raise InputError(f"{where}: {variable} is varied, but {flag_name(name)} fixes it.", "Keep one of the two.")
+
+    over_the_files, over_the_flags = [], []
+    for name, value in chosen.items():
+        origin = flag_name(name) if name in flags.axes else where
+        if name in _NOT_SETTINGS:
+            over_the_flags.append(Setup.of(origin, **{name: value}))
+            continue
+        over_the_files.append(Setup.of(origin, {name: value}))
+        # A raw flag may fix a setting. It may not undo one that varies, since every point would then be the same.
+        varies = len(sweep.axes[name]) > 1 or name in sweep.variant_axes
+        over_the_flags.append(Setup.of(origin, {name: value}, firm=varies))
+    own = Setup.of(where, args=sweep.args, env=variables)
+    return merge(*over_the_files, own, shared, varied.with_variables_as_settings(), *over_the_flags)
 
 
 def _labelled(requests: list[Request], traits: list[dict[str, Any]]) -> list[Request]:
