@@ -22,14 +22,12 @@ class Decoded(NamedTuple):
     encoding: str
 
 
-def decode(data: bytes) -> Decoded | None:
+def decode(data: bytes, encodings: tuple[str, ...] = ENCODINGS) -> Decoded | None:
     """None where none of the encodings fits."""
-    if data.isascii():  # nothing to decide, which spares most commands the library's import of 15 ms
-        return Decoded(data.decode(), "utf_8")
-    from charset_normalizer import from_bytes
+    from charset_normalizer import from_bytes  # here, so that a command which reads no file does not wait for it
 
-    matches = from_bytes(data, cp_isolation=list(ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
-    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
+    matches = from_bytes(data, cp_isolation=list(encodings), threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: encodings.index(match.encoding), default=None)
     return Decoded(str(match), match.encoding) if match else None
 
 
@@ -75,8 +73,9 @@ def whole_characters(piece: bytes) -> bytes:
 
 def encoding_by_start(start: bytes) -> str:
     """Of a log or a trace, which must open however damaged it is. `start` may end within a character."""
-    decoded = decode(whole_characters(start))
-    return decoded.encoding if decoded else "latin_1"  # which has a character for every byte
+    decoded = decode(whole_characters(start), (*ENCODINGS, "latin_1"))
+    assert decoded, "Latin-1 has a character for every byte"
+    return decoded.encoding
 
 
 def cannot_read(path: Path, error: OSError) -> InputError:

@@ -30,6 +30,11 @@ def test_what_is_not_unicode_opens_whenever_cp1252_has_its_bytes(data):
     assert decode(data) == expected
 
 
+@given(st.sampled_from([b"", b"\xff\xfe", b"\xef\xbb\xbf", b"\x81\x8d", b"\x84\x31\x95\x33"]), st.binary())
+def test_a_log_has_an_encoding_whatever_its_bytes(opening, rest):
+    assert encoding_by_start(opening + rest + b"\n\n\n") in ("utf_8", "utf_16", "cp1252", "latin_1")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_start_that_ends_within_a_character_keeps_its_encoding(encoding):
     data = "{ café 日本語 😊😊".encode(encoding)

@@ -1,6 +1,7 @@
 """The host is part of the measurement: its load during the timed window, and its settings."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -9,7 +10,8 @@ import pytest
 from llmdyno.results import host
 from llmdyno.worker.host_facts import card_facts, host_facts, telling_parameters
 from llmdyno.worker.host_load import COLUMNS, HostSensors, OwnTime
-from tests.support.cli import llmdyno_json
+from llmdyno.worker.sensors import NvidiaSensors
+from tests.support.cli import llmdyno_json, missing
 from tests.support.sysroot import add_settings, link, write
 
 CARD = {"vendor": "amd", "pci": "0000:03:00.0"}
@@ -181,6 +183,54 @@ def test_the_link_is_that_of_the_narrowest_hop_whatever_it_idles_at(tmp_path):
     write(switch / CARD["pci"], max_link_speed="32.0 GT/s PCIe", max_link_width=16, current_link_speed="2.5 GT/s PCIe")
     link(tmp_path / "sys/bus/pci/devices" / CARD["pci"], switch / CARD["pci"])
     assert card_facts(tmp_path, CARD)["pcie_link"] == "PCIe 3.0 x4"
+
+
+# The signatures are NVML's, and the answers those of a real H100. 3 is "not supported", and 6 "not found".
+NVML = """
+#include <stdio.h>
+#include <string.h>
+int nvmlInit_v2(void) { return 0; }
+int nvmlDeviceGetHandleByUUID(const char *uuid, char **card) {
+    *card = strdup(uuid);
+    return strcmp(uuid, "GPU-gone") ? 0 : 6;
+}
+int nvmlDeviceGetEnforcedPowerLimit(char *card, unsigned *milliwatts) { *milliwatts = 700000; return 0; }
+int nvmlDeviceGetMaxPcieLinkGeneration(char *card, unsigned *generation) { *generation = 5; return 0; }
+int nvmlDeviceGetMaxPcieLinkWidth(char *card, unsigned *lanes) { *lanes = 16; return 0; }
+int nvmlDeviceGetVbiosVersion(char *card, char *text, unsigned size) {
+    snprintf(text, size, "96.00.99.00.0D");
+    return 0;
+}
+int nvmlDeviceGetGspFirmwareVersion(char *card, char *text) {
+    if (!strcmp(card, "GPU-old")) return 3;
+    strcpy(text, "580.178.04");
+    return 0;
+}
+"""
+
+
+def test_an_nvidia_cards_settings_come_from_nvml(tmp_path, monkeypatch):
+    if not shutil.which("cc"):
+        missing("a C compiler")
+    library = tmp_path / "nvml.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=NVML, text=True, check=True)
+    monkeypatch.setattr(NvidiaSensors, "LIBRARY", str(library))
+
+    new, old, gone = (
+        card_facts(tmp_path, {"vendor": "nvidia", "uuid": f"GPU-{age}"}) for age in ("new", "old", "gone")
+    )
+
+    assert new == {
+        "power_cap_w": 700,
+        "pcie_link": "PCIe 5.0 x16",
+        "vbios": "96.00.99.00.0D",
+        "firmware": "gsp 580.178.04",
+        "performance_level": None,
+        "unknown_facts": {"performance_level": "NVIDIA's driver has no such setting"},
+    }
+    assert old["firmware"] is None and "GspFirmwareVersion" in old["unknown_facts"]["firmware"]
+    assert old["power_cap_w"] == 700
+    assert gone["power_cap_w"] is None and "does not know GPU-gone" in gone["unknown_facts"]["power_cap_w"]
 
 
 def test_the_command_line_keeps_no_secret_and_names_no_disk():

@@ -50,6 +50,7 @@ class Proxy:
         self.held = b""
         self.packer = self.new_packer()
         self.ended = False
+        self.let_through = int(options.get("let-through", 0))
         if "timer" in options:
             self.on_timer()
 
@@ -63,6 +64,9 @@ class Proxy:
             asyncio.get_running_loop().call_later(float(self.options["timer"]), self.on_timer)
 
     def put(self, data):
+        if self.let_through:
+            self.let_through -= 1
+            return self.write(data)
         if self.packer:
             data = self.packer.compress(data)
             if "members" in self.options:
@@ -72,7 +76,7 @@ class Proxy:
                 data += self.packer.flush(zlib.Z_SYNC_FLUSH)
         self.held += data
         if "timer" in self.options:
-            return
+            return None
         size = int(self.options.get("buffer", 1))
         if len(self.held) >= size:
             self.flush(len(self.held) // size * size if "exact" in self.options else None)

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -60,6 +61,19 @@ def test_points_share_a_launch_and_each_gets_its_run_and_trace(bench):
         assert streams <= conc
     best = max(found["runs"], key=lambda run: run["metrics"]["total_token_throughput"])
     assert best["id"] in {point["id"] for point in found["pareto"]}
+
+
+def test_a_load_past_the_limit_of_open_files_fails_alone_and_names_the_limit(bench):
+    def lower_the_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+
+    flags = ("--conc", "2,200", "--seq-len", "8/4", "--requests-per-stream", 1)
+    runs = bench.sweep(*flags, preexec_fn=lower_the_limit, code=1)["runs"]
+    light, heavy = sorted(runs, key=lambda run: run["point"]["conc"])
+    assert (light["status"], heavy["status"], heavy["failure"]["cause"]) == ("ok", "failed", "open-files")
+    assert "limit of 100 open files" in heavy["failure"]["evidence"]
+    assert "ulimit -Hn" in heavy["failure"]["advice"]
+    assert len(bench.launches()) == 1
 
 
 def test_a_file_varies_the_server_and_equal_cards_split_the_work(bench, workspace):

@@ -25,9 +25,15 @@ BUFFERS = [
     "buffer=1024",
     "buffer=300 exact tpot=0.1",
     "timer=0.45",
+    "ttft=0.3 timer=0.37",
     "encoding=gzip no-flush",
     "buffer=4096 bundle=3",
     "buffer=1000000 no-usage",
+]
+LATE_BUFFERS = [
+    "tpot=0.06 let-through=1 buffer=4096 exact",
+    "tpot=0.06 let-through=1 buffer=1000000",
+    "tpot=0.06 let-through=3 buffer=2048",
 ]
 NO_BUFFERS = ["bundle=4", "step=4", "step=4 all-steps", "step=17", "bundle=31", "tpot=0", "tpot=0.0002", "dribble"]
 
@@ -37,8 +43,8 @@ def streams(paced):
     def run(options):
         return paced.measure(f"ttft=0.1 tpot=0.02 {options}", osl=32, conc=2, requests=2, limits={"ttft": 1e6})[0]
 
-    with ThreadPoolExecutor(9) as threads:
-        return {options: threads.submit(run, options) for options in BUFFERS + NO_BUFFERS}
+    with ThreadPoolExecutor(12) as threads:
+        return {options: threads.submit(run, options) for options in BUFFERS + LATE_BUFFERS + NO_BUFFERS}
 
 
 @pytest.mark.parametrize("options", BUFFERS)
@@ -51,6 +57,17 @@ def test_a_buffered_stream_has_no_token_times(streams, options):
     assert outcome.metrics["total_output_tokens"] == 64
     assert outcome.metrics["median_e2el_ms"] > 700
     assert {json.loads(line)["ttft_ms"] for line in outcome.sample_lines()} == {None}
+
+
+@pytest.mark.parametrize("options", LATE_BUFFERS)
+def test_a_buffer_that_lets_the_first_token_through_hides_only_the_gaps(streams, options):
+    outcome = streams[options].result()
+    assert codes(outcome) == {"buffered-stream"}
+    for name in ("median_itl_ms", "max_output_tokens_per_s"):
+        assert outcome.metrics[name] is None
+        assert "buffered" in outcome.unmeasured[name]
+    assert outcome.metrics["median_tpot_ms"] == pytest.approx(60, rel=0.25)
+    assert outcome.metrics["median_ttft_ms"] < 800
 
 
 @pytest.mark.parametrize("options", NO_BUFFERS)

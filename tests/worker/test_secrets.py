@@ -60,6 +60,19 @@ def shown(**variables):
         ("DSN", "Server=db;User=me;Password={};", "sesame"),
         ("HEADERS", "X-Api-Key: {}", "sesame-42"),
         ("EXTRA_ARGS", "--port 80 --api-key {}", "sesame"),
+        *((name, "{}", "sesame") for name in ("SMTPPASS", "ADMINPWD", "PASS_WORD", "DB_PASS_PROD", "AUTH_HEADER")),
+        ("INDEX", "https://{}@host/simple", "secrettoken"),
+        ("HTTPS_PROXY", "me:{}@proxy.example:3128", "sesame"),
+        ("DSN", "me:{}@tcp(db:3306)/x", "sesame"),
+        ("HEADERS", "X-Api-Key:{}", "sesame-42"),
+        ("HEADERS", "Authorization:Bearer {}", "opensesame"),
+        ("HEADERS", "Basic {}", "bWU6c2VzYW1l"),
+        ("HOOK", "https://{}", f"hooks.slack.com/services/T0/B0/{MADE_UP}"),
+        *(("NOTE", before + "{}", f"hf_{MADE_UP}") for before in ("line\\n", "a%20", "my-", "/keys/")),
+        ("CONFIG", '{{"api_key": {}}}', "12345678901"),
+        ("CONFIG", '{{"api_keys": ["$FIRST", "{}"]}}', "sesame-42"),
+        ("CONFIG", '{{"api_key_prod": "{}"}}', MADE_UP),
+        *(("CONFIG", '{{"secret": "{}"}}', secret) for secret in ("-open42sesame", "$3same", f"/{MADE_UP}Z+q")),
     ],
 )
 def test_a_secret_is_set_apart(name, template, secret):
@@ -83,6 +96,11 @@ def test_a_copy_of_a_secret_is_found_whichever_comes_first():
         *("R=ssh://git@host.example/r", "R=https://alice@host.example/r", "R=git+https://host.example/r.git@v1.2"),
         *("R=https://host.example:8443/r.git@main", "I=docker://registry:5000/image@sha256:0a1b2c"),
         *("U=http://[::1]:80/a@b.example", "U=http://host:8000/@me", "U=https://$USER:$PASSWORD@host.example"),
+        *("PASS=decode", "LLVM_PASS=unroll", "POST_GRAD_PASS=fuse", "NUM_PASS=1000", "AUTH=basic", "FILE_PAT=*.json"),
+        *("SGLANG_INIT_NEW_TOKEN_RATIO=0.75", "SGLANG_SIMULATE_ACC_TOKEN_MODE=fixed"),
+        *("MODEL=/models/hf_DeepSeekR1Distill32B", "MODEL=org/sk-Llama3Instruct8Bfp8"),
+        *("I=image:v1.20@sha256:1234ab", "TOKEN_BUDGET=8k", "MAX_TOKEN=4096"),
+        *("PROMPT=Tell me a secret: something about cats", "PROMPT=Basic arithmetic2024"),
     ],
 )
 def test_an_ordinary_value_is_left_alone(variable):
@@ -97,6 +115,10 @@ def test_an_ordinary_value_is_left_alone(variable):
         '--hf-overrides {"eos_token": "end", "bos_token_id": 1, "num_key_value_heads": 8, "key": "text"}',
         '--compilation-config {"pass_config": {"fuse": true}, "post_grad_custom_post_pass": "my.Pass"}',
         "--reasoning-end-token </think> --sort-key=latency --api-key $KEY --key-file /run/key",
+        '--kv-transfer-config {"key": "layer0", "signature": "forward(input_ids,positions)"}',
+        '--hf-overrides {"tool_call_token": "call"}',
+        "--model /models/hf_Llama3Instruct8Bchat --allow-credentials -tp 2 --allow-credentials -O3 --disable-pass licm",
+        "--allow-credentials -cc.mode=3 --speculative-token-map org/Llama3Instruct8BTokenMap32768",
     ],
 )
 def test_ordinary_arguments_hold_no_secret(arguments):

@@ -10,17 +10,26 @@ _SECRET_WORD = re.compile(
     r"(?:TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORI[SZ]ATION"
     r"|(?:^|_|API|ACCESS|SECRET|PRIVATE|ACCOUNT)KEYS?)\d*(?=_|$)"
     # These are common words too, so they count only at a name's end. PWD alone is the shell's folder.
-    r"|(?:(?:^|_)(?:PASS|PASSCODE|AUTH|BEARER|COOKIES?|CREDS|JWT)|_(?:PWD|PW|PAT)|(?:DB|PG|SSH)PASS)\d*$"
+    r"|(?:(?:^|_)(?:PASS|PASSCODE|PASS_WORD|AUTH|AUTH_HEADER|BEARER|COOKIES?|CREDS|JWT)|_(?:PWD|PW|PAT))\d*$"
+    r"|(?:DB|PG|SSH|SQL|SMTP|MAIL|REDIS|PROXY|ADMIN|ROOT|USER)_?(?:PASS|PWD)\d*(?=_|$)"
 )
 # The same words, as they are used of tables, tokenizers and compilers.
 _OTHER_MEANING = re.compile(
     r"(?:^|_)(?:SORT|ORDER|GROUP|JOIN|PRIMARY|FOREIGN|PARTITION|INDEX|CACHE|LOOKUP|COLUMN|FIELD|JSON|DICT|INPUT|OUTPUT"
     r"|RESULT|METRIC|SCORE|STATUS|TEXT|PROMPT|QUESTION|ANSWER|LABEL|CONTENT|NAME)_KEYS?\d*(?=_|$)"
-    r"|(?:^|_)(?:BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP|START|END|SPECIAL|IMAGE|VIDEO|AUDIO|FIRST|LAST|NEXT|PER)_TOKEN(?=_|$)"
-    r"|(?:^|_)(?:FORWARD|BACKWARD|FIRST|SECOND|SINGLE|MULTI|ONE|TWO|PRE|POST|CUSTOM|FUSION|WARMUP|COMPILER)_PASS$"
+    r"|(?:^|_)(?:BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP|START|END|SPECIAL|IMAGE|VIDEO|AUDIO|FIRST|LAST|NEXT|PER"
+    r"|MAX|MIN|NUM|THINK|THINKING|CALL)_TOKEN(?=_|$)"
+    r"|(?:^|_)TOKEN_(?:MODE|TYPE|BUDGET|RATIO|THRESHOLD)(?=_|$)"
+    r"|(?:^|_)(?:FORWARD|BACKWARD|FIRST|SECOND|SINGLE|MULTI|ONE|TWO|PRE|POST|CUSTOM|FUSION|WARMUP|COMPILER"
+    r"|GRAD|OPT|LLVM|MLIR|INDUCTOR|DUMP|ENABLE|DISABLE|SKIP|BEFORE|AFTER|NUM|MAX|BENCH)_PASS$"
     r"|(?:^|_)KEY_(?:VALUE|CACHE)(?=_|$)"
 )
-_SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|auto|\d{1,2}", re.IGNORECASE)
+# Values that are settings under any name.
+_SWITCH = re.compile(
+    r"true|false|yes|no|on|off|none|null|auto|enabled|disabled|prefill|decode|forward|backward|basic|bearer"
+    r"|\d{1,2}|\d{1,3}k|0?\.\d{1,6}|\*\.\w+|[a-z_]*\.\*",
+    re.IGNORECASE,
+)
 _RANDOM = re.compile(r"(?=[^\d]*\d)(?=[^A-Za-z]*[A-Za-z])[A-Za-z0-9+/=]{16,}")
 
 # Tokens that tell their own kind: each one's opening, and a pattern for the rest.
@@ -43,11 +52,17 @@ _TOKEN_SHAPES = {
     "AIza": r"[\w-]{35}",
     "pypi-AgE": r"[\w-]{32,}",
     "npm_": r"[A-Za-z0-9]{36}",
+    "hooks.slack.com/services/": r"\w+/\w+/\w{16,}",
     "dckr_pat_": r"[\w-]{16,}",
     "eyJ": r"[\w-]{8,2000}\.eyJ[\w-]{8,8000}\.[\w-]{8,}",  # a JSON Web Token
 }
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----([^-]{16,20000})")
-_HTTP_CREDENTIALS = re.compile(r"\b(?:Bearer|Basic) +(?=[A-Za-z]{0,200}[\d=_])([\w.~+/=-]{8,})")
+_HTTP_CREDENTIALS = re.compile(
+    r"\b(?:[Bb]earer +|Basic +(?=[\w+/]{1,200}?[A-Z]))"  # base64 has capitals inside it, and a word has not
+    r"(?=[A-Za-z]{0,200}[\d=_])([\w.~+/=-]{8,})"
+)
+# As proxies and databases are given, with no scheme.
+_BARE_ADDRESS = re.compile(r"(?<![^\s=\"'])[\w.-]{1,80}:([^\s/@]{4,256})@(?:[\w.-]{1,256}:\d{2,5}\b|tcp\()")
 
 _URL = re.compile(r"://([^\s\"]{1,770})")
 _HOST = r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d+)?(?![\w:.@-])"
@@ -64,16 +79,25 @@ _SCHEMES_OF_NAMES = ("ssh", "sftp", "scp", "rsync", "abfs", "abfss", "wasb", "wa
 # Every secret name holds one of these. They only spare the slower patterns most of their work.
 _STEMS = ("token", "secret", "pass", "cred", "auth", "key", "pw", "pat", "jwt", "cookie", "bearer", "sig")
 _NAME = rf"(?<![\w-])(?=\w|-)(?=[\w-]{{0,80}}?(?i:{'|'.join(_STEMS)}))([\w-]{{1,80}})"
+_NAMED_LIST = re.compile(rf"""{_NAME}["']\s*:\s*\[([^\[\]{{}}]{{1,4096}})\]""")
 _NAMED_VALUES = (
     re.compile(
         rf"""{_NAME}(?=(\\*["'])\s*:\s*\[?\s*\2((?:\\.|[^\\]){{0,4096}}?)\2)"""
     ),  # JSON, also inside a JSON string
+    re.compile(rf"""{_NAME}(?=(["'])\s*:\s*(\d{{8,80}})\b)"""),
     re.compile(rf"""{_NAME}=(["'])(.{{0,4096}}?)\2"""),
     re.compile(rf"""{_NAME}(?==()([^\s"'&;,]{{1,4096}}))"""),
-    re.compile(rf"""{_NAME}(?=: +()(?:Bearer +|Basic +|Token +)?([^\s"',}}]{{8,4096}}))"""),  # a header, or YAML
+    # A header, or YAML, but not a sentence.
+    re.compile(rf"""{_NAME}(?=: +(?![a-z]+ [a-z])()(?:Bearer +|Basic +|Token +)?([^\s"',}}]{{8,4096}}))"""),
+    re.compile(r"""(?i)\b(Authorization|X-[\w-]{1,80}):()(?:Bearer +|Basic +|Token +)?([^\s"',}]{8,4096})"""),
     re.compile(r"""(?<!\S)--(?:[\w-]{1,80}\.){0,8}([\w-]{1,80})(?= +(["']?)([^\s"']{1,4096}))"""),
 )
-_STANDS_FOR_A_VALUE = ("$", "/", "~", "./", "-", "<", "[", "{")  # a variable, a file, the next flag or a placeholder
+_STANDS_FOR_A_VALUE = re.compile(
+    r"\$[A-Za-z_({]"  # a variable
+    r"|~|\./|/(?!(?=.*[A-Z].*[A-Z])[A-Za-z0-9+/]{39}$)"  # a file, but not a cloud key that begins with a slash
+    r"|--|-[A-Za-z.=_]*\d?$|-\w\w?[.=]"  # the next flag
+    r"|[<\[{]"  # a placeholder
+)
 
 
 def _in_capitals(name: str) -> str:
@@ -108,6 +132,8 @@ def secrets_in(text: str) -> tuple[str, ...]:
     found = [text[start:end] for start, end in evident_spans(text)]
     found += _PRIVATE_KEY.findall(text)
     found += _HTTP_CREDENTIALS.findall(text)
+    if "@" in text:
+        found += [password for password in _BARE_ADDRESS.findall(text) if not password.startswith("$")]
     found += _named_secrets(text)
     return tuple(secret for secret in dict.fromkeys(found) if secret != MASK)
 
@@ -126,10 +152,18 @@ def evident_spans(text: str) -> list[tuple[int, int]]:
     spans = list(url_spans(text))
     for opening, rest in _TOKEN_SHAPES.items():
         if opening in text:
-            # A pattern that begins with plain letters is searched for many times faster.
-            pattern = f"{opening}(?<![A-Za-z0-9-]{opening}){rest}"
-            spans += [match.span() for match in re.finditer(pattern, text, re.ASCII)]
+            spans += [match.span() for match in re.finditer(_token_pattern(opening, rest), text, re.ASCII)]
     return sorted(spans)
+
+
+def _token_pattern(opening: str, rest: str) -> str:
+    """Within a path or a longer name, such as /models/hf_Llama3Instruct8B, it must have a real token's length."""
+    opening = re.escape(opening)
+    stands_alone = rf"(?<![A-Za-z0-9/-]{opening})|(?<=://{opening})"
+    follows_an_escape = rf"(?<=\\[nrt]{opening})|(?<=%[0-9A-F]{{2}}{opening})"
+    is_long = rf"(?<![A-Za-z0-9]{opening})(?=[\w-]{{0,80}}?[A-Za-z0-9]{{30}}|[\w-]{{60}})"
+    # A pattern that begins with plain letters is searched for many times faster.
+    return f"{opening}(?:{stands_alone}|{follows_an_escape}|{is_long}){rest}"
 
 
 def url_spans(text: str) -> Iterator[tuple[int, int]]:
@@ -159,6 +193,8 @@ def _is_token(user: str, password: str) -> bool:
         return False
     if password:
         return password == "x-oauth-basic" or bool(_RANDOM.fullmatch(user))
+    if re.search("token|secret", user):
+        return True
     return len(user) >= 12 or (len(user) >= 5 and not user.islower()) or bool(re.search(r"\d", user))
 
 
@@ -170,18 +206,23 @@ def _named_secrets(text: str) -> Iterator[str]:
         for name, _, value in pattern.findall(text):
             if _is_named_secret(_in_capitals(name), value):
                 yield value
+    for name, items in _NAMED_LIST.findall(text):
+        for _, value in re.findall(r"""(["'])(.*?)\1""", items):
+            if _is_named_secret(_in_capitals(name), value):
+                yield value
 
 
 def _is_named_secret(name: str, value: str) -> bool:
     """Stricter than for a variable: engines have many options with such a word somewhere in their names."""
-    if value.startswith(_STANDS_FOR_A_VALUE):
+    if _STANDS_FOR_A_VALUE.match(value):
         return False
     if name.endswith(("SIGNATURE", "_SIG")) or name == "SIG":
-        return len(value) >= 16
+        return bool(re.fullmatch(r"[\w%+/=-]{16,}", value))
     if not any(word.end() == len(name) for word in _SECRET_WORD.finditer(name)):
-        return False
+        looks_random = len(value) >= 24 and value.isalnum() and bool(_RANDOM.fullmatch(value))
+        return looks_random and is_secret_name(name)
     may_be_a_word = re.search(r"(?<!API_)(?<!ACCESS_)(?<!SECRET_)(?<!PRIVATE_)(?<![A-Z])KEYS?$", name)
-    if may_be_a_word and re.fullmatch(r"[A-Za-z_.]*|\d{1,7}", value):
+    if may_be_a_word and re.fullmatch(r"[A-Za-z_.]*\d?|\d{1,7}", value):
         return False
     if name.endswith("TOKEN") and value.isdigit() and len(value) < 8:
         return False

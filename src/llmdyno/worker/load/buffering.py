@@ -2,6 +2,7 @@
 
 Chunks that arrive together are only a suspicion: speculation, a fast server and a late client all cause that too. What
 sets a buffer apart is that the first token waits for later ones, so a reply of one token begins sooner than a long one.
+A buffer that lets the first token through shows in a reply of two tokens, whose end flushes it after one true step.
 """
 
 from collections.abc import Sequence
@@ -16,11 +17,14 @@ TOGETHER = 0.0005  # seconds between two chunks, at most
 HELD = 0.015  # seconds; a shorter wait cannot be told from a busy machine's
 HELD_SHARE = 0.03  # of the time to the first token
 SUSPECT_SHARE = 0.3  # of the replies
-# No engine begins a reply with this many chunks at once, and then pauses this long.
+# No engine both begins a reply with several chunks at once, and sends this many at once before so long a pause.
 LARGE_BURST, LONG_PAUSE = 6, 0.05
 LARGE_CHUNK = 16  # tokens, which is more than a step of speculation gives on average
 PROBE_TOKENS = 64
-SHORT_PROBES, LONG_PROBES = 3, 3
+SHORT_PROBES, LONG_PROBES, STEP_PROBES = 3, 3, 5
+BURST_SHARE = 0.6  # of the chunks, which bursts of three exceed
+SHORTEST_STEP = 0.002  # seconds; a quicker server's chunks may come together by themselves
+LEAST_SPECULATION_GAIN = 1.4  # with several tokens a step
 
 
 async def is_buffered(client: Client, phase: Phase) -> bool:
@@ -63,6 +67,41 @@ async def _first_token_waits(client: Client, tokens: int) -> bool | None:
     return False
 
 
+async def holds_later_tokens(client: Client, phase: Phase) -> bool:
+    """Whether tokens that the engine made one at a time came in bursts."""
+    replies = [sample for sample in phase.completed if sample.times]
+    suspects = [sample for sample in replies if _comes_in_bursts(sample)]
+    if not suspects or len(suspects) < SUSPECT_SHARE * len(replies):
+        return False
+    step = await _one_step(client)
+    if step is None or step < SHORTEST_STEP:
+        return False
+    tokens = min(max(sample.asked_output or 0 for sample in suspects), PROBE_TOKENS)
+    for _ in range(LONG_PROBES):
+        long = await client.probe(tokens)
+        if long is None or not _comes_in_bursts(long):
+            return False
+        if fmean(long.itl) * LEAST_SPECULATION_GAIN < step:
+            return False
+    return True
+
+
+async def _one_step(client: Client) -> float | None:
+    steps = []
+    for _ in range(STEP_PROBES):
+        pair = await client.probe(2)
+        if pair is None or len(pair.times) != 2:
+            return None
+        steps.append(pair.times[1] - pair.times[0])
+    return median(steps)
+
+
+def _comes_in_bursts(sample: Sample) -> bool:
+    gaps = sample.itl
+    together = sum(gap <= TOGETHER for gap in gaps)
+    return together > BURST_SHARE * len(gaps) and max(gaps) > LONG_PAUSE
+
+
 def _wait(sample: Sample) -> float:
     return sample.times[0] - sample.sent
 
@@ -78,8 +117,11 @@ def _looks_held(sample: Sample) -> bool:
 
 def _flushed_by_a_timer(sample: Sample) -> bool:
     """A timer may hold a reply of one token just as long as a long one."""
-    times, burst = sample.times, _first_burst(sample.times)
-    return LARGE_BURST <= burst < len(times) and times[burst] - times[burst - 1] > LONG_PAUSE
+    times, first = sample.times, _first_burst(sample.times)
+    if not 1 < first < len(times) or times[first] - times[first - 1] <= LONG_PAUSE:
+        return False
+    # The first burst holds only what was made between the prefill and the timer's next tick.
+    return max(first, _first_burst(times[first:])) >= LARGE_BURST
 
 
 def _first_burst(times: Sequence[float]) -> int:

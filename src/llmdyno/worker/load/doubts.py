@@ -16,6 +16,9 @@ BUSY_CLIENT = 0.85  # of one core
 LAG_SHARE = 0.03  # of the latency that it distorts
 LAG_FLOOR_MS = 3  # timers are no finer than a millisecond
 TEMPLATE_TOKENS = 48  # what a chat template may add without remark
+_UNBUFFER = (
+    "Load the server itself, or switch off its proxy's buffering and compression (in nginx, proxy_buffering off)."
+)
 
 Doubt = tuple[str, str]
 
@@ -100,8 +103,13 @@ def _stream(good: list[Sample]) -> Iterator[Doubt]:
         yield (
             "buffered-stream",
             "Tokens were held back on their way and came in bursts, so TTFT, TPOT and ITL cannot be known. Throughput "
-            "and end-to-end times stand. Load the server itself, or switch off its proxy's buffering and compression "
-            "(in nginx, proxy_buffering off).",
+            f"and end-to-end times stand. {_UNBUFFER}",
+        )
+    elif any(sample.gaps_buffered for sample in good):
+        yield (
+            "buffered-stream",
+            "Tokens after the first were held back on their way and came in bursts, so ITL cannot be known. TTFT and "
+            f"TPOT are right only if the first and the last token were not held too. {_UNBUFFER}",
         )
     if several := [sample for sample in good if sample.other_times]:
         most = max(len(sample.choices) for sample in several)

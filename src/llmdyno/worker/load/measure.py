@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import adapt, descriptors, tally
-from .buffering import is_buffered
+from .buffering import holds_later_tokens, is_buffered
 from .client import Client
 from .doubts import adaptations, doubts
 from .driver import Hooks, Phase
@@ -85,6 +85,9 @@ class _Session:
             if await is_buffered(self.client, timed):
                 for sample in warmup.samples + timed.samples:
                     sample.buffered = True
+            elif await holds_later_tokens(self.client, timed):
+                for sample in warmup.samples + timed.samples:
+                    sample.gaps_buffered = True
         finally:
             self.client.pool.close()
             await asyncio.sleep(0)  # lets the transports close

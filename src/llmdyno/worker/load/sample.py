@@ -22,6 +22,7 @@ class Sample:
     other_times: "tuple[array[float], ...]" = ()  # the same, for each choice but the one that began first
     torn_seconds: float = 0.0  # spent waiting for the rest of an event
     buffered: bool = False  # so its times are those of a buffer, and not of the tokens
+    gaps_buffered: bool = False  # only the times between its first and last token are
     input_tokens: int | None = None
     output_tokens: int | None = None  # of all choices
     cached_tokens: int | None = None
@@ -71,7 +72,7 @@ class Sample:
 
     @property
     def itl(self) -> list[float]:
-        if self.buffered:
+        if self.buffered or self.gaps_buffered:
             return []
         return [later - earlier for times in self.choices for earlier, later in pairwise(times)]
 

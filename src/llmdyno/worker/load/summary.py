@@ -50,6 +50,7 @@ def summarise(load: Load, phase: Phase, exact_input: bool) -> tuple[Metrics, dic
     tokens_in = None if None in inputs else sum(filter(None, inputs))
     generates = load.endpoint != "embeddings"
     buffered = any(sample.buffered for sample in good)
+    gaps_buffered = any(sample.gaps_buffered for sample in good)
     uncounted = generates and any(sample.output_tokens is None for sample in good)
     tokens_out = tokens_in_all = met = best_second = None
     if generates and not uncounted:
@@ -59,7 +60,7 @@ def summarise(load: Load, phase: Phase, exact_input: bool) -> tuple[Metrics, dic
     limit_is_unknown = (buffered and "ttft" in load.limits) or ((buffered or uncounted) and "tpot" in load.limits)
     if load.limits and not limit_is_unknown:
         met = sum(meets(sample, load.limits) for sample in good)
-    if tokens_out and not buffered:
+    if tokens_out and not buffered and not gaps_buffered:
         best_second = _best_second(good, phase.start)
 
     def rate(count: int | None) -> float | None:
@@ -88,7 +89,10 @@ def summarise(load: Load, phase: Phase, exact_input: bool) -> tuple[Metrics, dic
         "client_cpu_share": phase.cpu_seconds / duration if duration > 0 else None,
     }
     missing = [name for name, value in metrics.items() if value is None]
-    return metrics, {name: _why_not(name, load, bool(good), buffered, uncounted) for name in missing}
+    reasons = {name: _why_not(name, load, bool(good), buffered, uncounted) for name in missing}
+    if gaps_buffered:
+        reasons |= {name: BUFFERED for name in missing if "_itl_" in name or name == "max_output_tokens_per_s"}
+    return metrics, reasons
 
 
 def _best_second(samples: Sequence[Sample], start: float) -> float:
