@@ -1,7 +1,7 @@
 """A sweep, as flags or a file of `yaml/sweeps/` describe it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
