@@ -66,7 +66,8 @@ class Proxy:
     def put(self, data):
         if self.let_through:
             self.let_through -= 1
-            return self.write(data)
+            self.write(data)
+            return
         if self.packer:
             data = self.packer.compress(data)
             if "members" in self.options:
@@ -76,7 +77,7 @@ class Proxy:
                 data += self.packer.flush(zlib.Z_SYNC_FLUSH)
         self.held += data
         if "timer" in self.options:
-            return None
+            return
         size = int(self.options.get("buffer", 1))
         if len(self.held) >= size:
             self.flush(len(self.held) // size * size if "exact" in self.options else None)

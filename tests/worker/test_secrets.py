@@ -116,6 +116,7 @@ def test_an_ordinary_value_is_left_alone(variable):
         '--compilation-config {"pass_config": {"fuse": true}, "post_grad_custom_post_pass": "my.Pass"}',
         "--reasoning-end-token </think> --sort-key=latency --api-key $KEY --key-file /run/key",
         '--kv-transfer-config {"key": "layer0", "signature": "forward(input_ids,positions)"}',
+        "--max-token 100000000 --num-token=123456789 --warmup-token 20000000",
         '--hf-overrides {"tool_call_token": "call"}',
         "--model /models/hf_Llama3Instruct8Bchat --allow-credentials -tp 2 --allow-credentials -O3 --disable-pass licm",
         "--allow-credentials -cc.mode=3 --speculative-token-map org/Llama3Instruct8BTokenMap32768",

@@ -30,6 +30,7 @@ _SWITCH = re.compile(
     r"|\d{1,2}|\d{1,3}k|0?\.\d{1,6}|\*\.\w+|[a-z_]*\.\*",
     re.IGNORECASE,
 )
+_COUNT = re.compile(r"\d{1,7}|\d{1,6}0{4,}")
 _RANDOM = re.compile(r"(?=[^\d]*\d)(?=[^A-Za-z]*[A-Za-z])[A-Za-z0-9+/=]{16,}")
 
 # Tokens that tell their own kind: each one's opening, and a pattern for the rest.
@@ -94,7 +95,7 @@ _NAMED_VALUES = (
 )
 _STANDS_FOR_A_VALUE = re.compile(
     r"\$[A-Za-z_({]"  # a variable
-    r"|~|\./|/(?!(?=.*[A-Z].*[A-Z])[A-Za-z0-9+/]{39}$)"  # a file, but not a cloud key that begins with a slash
+    r"|~|\./|/(?!(?=[A-Za-z0-9+/]{39}$).*[A-Z].*[A-Z])"  # a file, but not a cloud key that begins with a slash
     r"|--|-[A-Za-z.=_]*\d?$|-\w\w?[.=]"  # the next flag
     r"|[<\[{]"  # a placeholder
 )
@@ -116,7 +117,7 @@ def is_secret(name: str, value: str) -> bool:
         return False
     if not is_secret_name(name):
         return bool(_RANDOM.fullmatch(value))
-    counts_tokens = "TOKEN_" in name and value.isdigit() and len(value) < 8  # such as MAX_TOKEN_LEN
+    counts_tokens = "TOKEN_" in name and _COUNT.fullmatch(value)  # such as TOKEN_LIMIT
     names_a_file = name.endswith(("_FILE", "_PATH", "_DIR")) and value.startswith(("/", "~", "."))
     return not (counts_tokens or names_a_file)
 
@@ -224,6 +225,6 @@ def _is_named_secret(name: str, value: str) -> bool:
     may_be_a_word = re.search(r"(?<!API_)(?<!ACCESS_)(?<!SECRET_)(?<!PRIVATE_)(?<![A-Z])KEYS?$", name)
     if may_be_a_word and re.fullmatch(r"[A-Za-z_.]*\d?|\d{1,7}", value):
         return False
-    if name.endswith("TOKEN") and value.isdigit() and len(value) < 8:
+    if name.endswith("TOKEN") and _COUNT.fullmatch(value):
         return False
     return is_secret(name, value)
