@@ -18,6 +18,7 @@ GIVE_RUNS_WARNINGS = ("worker", "execute", "results", "plan", "workloads")
 NOT_OF_A_RUN = {
     *("entry-in-part", "gpu-dropped", "job-unfinished", "launch-not-removed", "low-host-memory"),
     *("damaged-run", "timeout-too-short", "unknown-gpu", "unknown-keys"),
+    *("result-lost", "result-rebuilt", "script-not-run"),
 }
 
 

@@ -30,14 +30,21 @@ def test_tokens_that_never_came_are_not_counted(paced):
         ("encoding=gzip", []),
         ("redirect=308", []),
         ("multi-line", []),
-        ("vocab=1024", []),
     ],
-    ids=["two choices", "gzip", "redirect", "events of several lines", "small vocabulary"],
+    ids=["two choices", "gzip", "redirect", "events of several lines"],
 )
 def test_the_true_pace_is_found(paced, options, flags):
     metrics = bench(paced, options, *flags)["metrics"]
     assert metrics["completed"] == 2
     assert metrics["median_tpot_ms"] == pytest.approx(30, rel=0.25)
+
+
+def test_a_small_vocabulary_still_gets_prompts_of_an_exact_length(paced):
+    url = paced.url("vocab=1024 keep")
+    run = llmdyno_json("bench", url, "--model", "m", "--isl", 64, "--osl", 2, "--requests", 2)
+    token_ids = paced.log(url)[-1]["body"]["prompt"]
+    assert (len(token_ids), codes(run)) == (64, {"adapted-requests"})
+    assert max(token_ids) < 1024
 
 
 def test_a_repeated_prompt_misses_a_cache_that_ignores_the_salt(paced, tmp_path):
