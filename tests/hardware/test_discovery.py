@@ -69,6 +69,7 @@ def test_an_nvidia_card_that_is_lost_hides_no_other(monkeypatch):
         nvmlDeviceGetUUID=lambda _: "GPU-12ab",
     )
     monkeypatch.setitem(sys.modules, "pynvml", library)
+    monkeypatch.setattr(nvidia, "_has_library", lambda: True)
     monkeypatch.setattr(nvidia, "_nvml", nvidia._nvml.__wrapped__)
 
     [gpu] = nvidia.discover_nvidia()

@@ -1,5 +1,7 @@
 """NVIDIA GPUs, through NVML."""
 
+import ctypes
+import sys
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -9,9 +11,19 @@ from llmdyno.hardware.cards import card_by_name
 from llmdyno.hardware.gpu import Gpu
 
 
+def _has_library() -> bool:
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return False
+    return True
+
+
 @cache
 def _nvml() -> Any:
     """None where there is no driver."""
+    if sys.platform == "linux" and not _has_library():  # importing the bindings costs far more than this look
+        return None
     import pynvml
 
     try:

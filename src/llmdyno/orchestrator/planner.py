@@ -1,7 +1,8 @@
 """The one planner. Every command that launches hands it requests, and it places, builds and fits their jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,7 +17,7 @@ from llmdyno.orchestrator.fitter import FORCE_HINT, MEASURING, Fitter
 from llmdyno.plan.build import CannotRun, JobBuilder, engine_of, weights_key
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Skip
-from llmdyno.plan.layers import whole_setup
+from llmdyno.plan.layers import sources_of_variables, whole_setup
 from llmdyno.plan.options import LaunchOptions
 from llmdyno.plan.pace import Pace, calibration, card_of
 from llmdyno.plan.placement import POOL_GROUPS, CardGroup, Divisible, equal_cards, place, share_out
@@ -97,8 +98,8 @@ class Planner:
         for work in self._unplaced(requests, models):
             placement = place(work.model, [slot for slot in slots if self._is_for(work, slot)], work.gpus_needed)
             self.skipped += [msgspec.structs.replace(skip, key=work.requests[0].key) for skip in placement.skipped]
-            for cards in placement.groups:
-                job, skipped = self._runnable_job(work, cards, self._points(work, cards))
+            for cards, points in self._points_for_each(work, placement.groups):
+                job, skipped = self._runnable_job(work, cards, points)
                 for skip in skipped:
                     (unfit if skip.reason.endswith(FORCE_HINT) else self.skipped).append(skip)
                 if job:
@@ -206,6 +207,16 @@ class Planner:
         """An InferenceX entry keeps to its own kind of card, where the machine has that kind."""
         runner = work.requests[0].runner
         return not runner or slot.matches(runner) or not any(other.matches(runner) for other in self.facts.slots)
+
+    def _points_for_each(
+        self, work: Unplaced, groups: Sequence[CardGroup]
+    ) -> Iterator[tuple[CardGroup, list[Prepared]]]:
+        """Preparing reads files, so cards that give a job the same variables share their points."""
+        for _, alike in groupby(groups, key=lambda cards: sources_of_variables(cards[0])):
+            first, *others = alike
+            points = self._points(work, first)
+            for cards in (first, *others):
+                yield cards, points
 
     def _points(self, work: Unplaced, cards: CardGroup) -> list[Prepared]:
         key = weights_key(work.setup)

@@ -43,6 +43,11 @@ def whole_setup(facts: Facts, model: ModelEntry, slot: Slot | None, asked: Setup
     )
 
 
+def sources_of_variables(slot: Slot) -> tuple[object, ...]:
+    """Cards for which this is equal give a job the same variables."""
+    return slot.gpu.vendor, slot.gpu.name, slot.entry.env, slot.entry.model_env
+
+
 def _model_part(model: ModelEntry) -> Setup:
     return Setup.of(
         model.where,

@@ -78,4 +78,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: Seque
 
 
 def print_json(value: Mapping[str, Any]) -> None:
-    print(json.dumps(value, indent=1, allow_nan=False), flush=True)
+    import msgspec
+
+    try:  # when it indents, the json module is several times slower
+        text = msgspec.json.format(json.dumps(value, allow_nan=False), indent=1)
+    except msgspec.DecodeError:  # a name that is not UTF-8
+        text = json.dumps(value, indent=1, allow_nan=False)
+    print(text, flush=True)

@@ -197,6 +197,8 @@ class Engine:
         return settings
 
     def asks_for_random_weights(self, args: Sequence[str]) -> bool:
+        if not args:
+            return False
         for wanted in given_flags(self.random_weight_flags, self.aliases):
             value = self.value_of(args, wanted.name)
             if value is not None and wanted.value in ("", value):
