@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 UNKNOWN = "unknown"
+DOWNLOAD_FAILED = "A download failed."  # how the advice for one begins
 
 
 @dataclass(frozen=True)

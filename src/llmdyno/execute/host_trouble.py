@@ -7,8 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from llmdyno.causes.advice import DOWNLOAD_FAILED
-from llmdyno.causes.facts import UNKNOWN
+from llmdyno.causes.facts import DOWNLOAD_FAILED, UNKNOWN
 from llmdyno.causes.signatures import NETWORK, pattern
 from llmdyno.errors import Failure
 from llmdyno.execute.sites.base import Site, patience_s

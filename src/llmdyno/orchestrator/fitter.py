@@ -19,7 +19,7 @@ from llmdyno.hardware.gpu import Gpu
 from llmdyno.hub.metadata import read_model
 from llmdyno.hub.weights import Weights, user_hub_dir
 from llmdyno.orchestrator.model_facts import device_at, recipe_for
-from llmdyno.plan.build import CannotRun
+from llmdyno.plan.build import FORCE_HINT, CannotRun
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
 from llmdyno.plan.job_fit import Estimator
@@ -29,7 +29,6 @@ from llmdyno.plan.pace import ModelSize
 from llmdyno.plan.recipes import RecipeChoices, resolve
 from llmdyno.worker.engines import engine_named
 
-FORCE_HINT = "(--force tries anyway)"
 MEASURING = RecipeChoices(served=False)
 
 

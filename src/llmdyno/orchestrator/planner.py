@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -13,15 +14,13 @@ from llmdyno.errors import InputError, Notice, notice
 from llmdyno.hardware.inventory import Slot
 from llmdyno.hub.weights import Weights
 from llmdyno.orchestrator.facts import look_up_weights
-from llmdyno.orchestrator.fitter import FORCE_HINT, MEASURING, Fitter
-from llmdyno.plan.build import CannotRun, JobBuilder, engine_of, weights_key
+from llmdyno.plan.build import FORCE_HINT, CannotRun, JobBuilder, engine_of, weights_key
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job, Skip
 from llmdyno.plan.layers import sources_of_variables, whole_setup
 from llmdyno.plan.options import LaunchOptions
-from llmdyno.plan.pace import Pace, calibration, card_of
+from llmdyno.plan.pace import ModelSize, Pace, calibration, card_of
 from llmdyno.plan.placement import POOL_GROUPS, CardGroup, Divisible, equal_cards, place, share_out
-from llmdyno.plan.recipes import RecipeChoices
 from llmdyno.plan.request import Request, by_setup, prepare_points, settings_for
 from llmdyno.plan.setup import Setup
 from llmdyno.plan.tuned import with_profile
@@ -33,6 +32,10 @@ from llmdyno.workloads.choice import choose_workload, type_of
 from llmdyno.workloads.options import WorkOptions
 from llmdyno.workloads.script import SCRIPT
 from llmdyno.workloads.subject import PromptFiles, Subject
+
+if TYPE_CHECKING:
+    from llmdyno.orchestrator.fitter import Fitter
+    from llmdyno.plan.recipes import RecipeChoices
 
 TIME_LIMIT_FACTOR = 10  # over the estimate, which is rough. A hang is caught by its silence, long before.
 CALIBRATION_RUNS = 100
@@ -69,16 +72,23 @@ class Planner:
         self,
         facts: Facts,
         options: LaunchOptions,
-        recipes: RecipeChoices = MEASURING,
+        recipes: "RecipeChoices | None" = None,
         least_context: int = 0,
         files: PromptFiles | None = None,
     ) -> None:
         self.facts, self.options, self.least_context = facts, options, least_context
-        self.fitter = Fitter(facts, options, recipes)
+        self._recipes = recipes
         self.files = files or PromptFiles(facts.workspace, fetch=not options.dry_run)
         self.skipped: list[Skip] = []
         self.calibrated = False  # whether earlier runs went into the estimates of time
         self._scales: dict[tuple[str, str], float | None] = {}
+
+    @cached_property
+    def fitter(self) -> "Fitter":
+        """A plan of scripts alone needs none, and so does not load the memory model and the recipes."""
+        from llmdyno.orchestrator.fitter import MEASURING, Fitter
+
+        return Fitter(self.facts, self.options, self._recipes or MEASURING)
 
     def requests(self, work: Sequence[WorkOptions]) -> list[Request]:
         """This work, on the set-up that the flags give."""
@@ -161,7 +171,9 @@ class Planner:
             for model in models or self._models_named(group[0].setup.model):
                 wanted.append(self._with_model(group, model))
         look_up_weights(self.facts, [weights_key(work.setup) for work in wanted if self._needs_weights(work)])
-        self.fitter.read_ahead([self._weights(work) for work in wanted if work.workload.starts_engine])
+        loaded = [self._weights(work) for work in wanted if work.workload.starts_engine]
+        if loaded:
+            self.fitter.read_ahead(loaded)
 
         unplaced = []
         for work in map(self._with_type, wanted):
@@ -276,8 +288,8 @@ class Planner:
         return Skip(slot.gpu.name, work.model.name, reason, work.requests[0].key)
 
     def _pace(self, work: Unplaced, cards: CardGroup, calibrate: bool) -> Pace:
-        weights = self._weights(work) if work.workload.starts_engine else None
-        pace = Pace(self.fitter.size(weights), card_of(cards[0]), len(cards))
+        size = self.fitter.size(self._weights(work)) if work.workload.starts_engine else ModelSize()
+        pace = Pace(size, card_of(cards[0]), len(cards))
         scale = self._scale(work.model, cards[0], pace) if calibrate else None
         self.calibrated = self.calibrated or bool(scale)
         return replace(pace, scale=scale or 1.0)

@@ -28,6 +28,7 @@ from llmdyno.worker.secret_shapes import secrets_in
 from llmdyno.workloads.base import Prepared, Workload
 from llmdyno.workloads.offline import Embedding
 
+FORCE_HINT = "(--force tries anyway)"
 TOO_LONG = "the points are longer than the context"
 LAUNCH_TIMEOUT_S = 2 * 3600
 STALL_S = 600

@@ -8,7 +8,6 @@ import msgspec
 
 from llmdyno.plan.job import Job, Plan
 from llmdyno.report.console import console, say, table
-from llmdyno.report.fit_text import show_recipe
 from llmdyno.units import format_bytes, format_gib
 from llmdyno.workloads import work_text
 from llmdyno.workloads.script import SCRIPT
@@ -87,6 +86,8 @@ def show_in_full(plan: Plan, logs: Path) -> None:
             say(f"  {'warning':<10} {warning['message']}", style="yellow")
         say("\n".join(_variables(job)))
         if job.recipe:
+            from llmdyno.report.fit_text import show_recipe
+
             show_recipe(job.recipe, indent="  ")
         say()
     show_skipped(plan)

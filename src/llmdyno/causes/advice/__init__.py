@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from llmdyno.causes.advice import devices, downloads, host, kernels, memory, models, remedy, running
 from llmdyno.causes.advice.case import Case
-from llmdyno.causes.advice.downloads import DOWNLOAD_FAILED
-from llmdyno.causes.facts import UNKNOWN, JobFacts
+from llmdyno.causes.facts import DOWNLOAD_FAILED, UNKNOWN, JobFacts
 from llmdyno.causes.lines import Line
 
 __all__ = ["CAUSES", "DOWNLOAD_FAILED", "advise"]

@@ -4,9 +4,9 @@ import re
 
 from llmdyno.causes import signatures as words
 from llmdyno.causes.advice.case import Case
+from llmdyno.causes.facts import DOWNLOAD_FAILED
 from llmdyno.causes.signatures import pattern
 
-DOWNLOAD_FAILED = "A download failed."
 RETRY = f"{DOWNLOAD_FAILED} Check the network, the proxy and HF_ENDPOINT, and run again: finished files are kept."
 _FORBIDDEN = r"40[13] (?:Forbidden|Unauthorized|Client Error)|Cannot access content at"
 

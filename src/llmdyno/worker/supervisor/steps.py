@@ -1,6 +1,5 @@
 """The commands that make up a launch."""
 
-import hashlib
 import sys
 from pathlib import Path
 
@@ -9,6 +8,8 @@ from ..protocol import Spec
 
 def requirements_env(spec: Spec) -> Path:
     """Where the scripts' requirements are installed: once per image, and anew when the file changes."""
+    import hashlib  # it loads OpenSSL, which few launches need
+
     digest = hashlib.sha256(Path(spec["requirements"] or "").read_bytes()).hexdigest()[:12]
     return Path(spec["cache"], f"requirements-{digest}")
 
