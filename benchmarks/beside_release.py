@@ -1,6 +1,8 @@
 """What starting and planning cost, beside a checkout of the last release. `empty_job` needs Docker.
 
-python benchmarks/beside_release.py CHECKOUT [help_pages] [empty_job] [planning]
+python benchmarks/beside_release.py CHECKOUT [help_pages] [empty_job] [status] [planning] [planning_with_fit]
+
+The release takes minutes over `planning_with_fit`.
 """
 
 import json
@@ -21,7 +23,7 @@ QWEN3_4B = {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "torch
 
 
 def cpu_seconds(checkout, arguments):
-    """Of llmdyno's own process. Unlike wall time, it holds on a busy machine."""
+    """Of llmdyno and of the processes that it waits for, so not of a container's. Unlike wall time, it holds on a busy machine."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run(
         [sys.executable, "-m", "llmdyno", *arguments],
@@ -42,16 +44,33 @@ def ratio(title, arguments, rounds):
 
 
 def help_pages():
-    ratio("run --help", ["run", "--help"], 31)
-    return ratio("--help", ["--help"], 31) <= NOISE
+    of_a_command = ratio("run --help", ["run", "--help"], 31)
+    overview = ratio("--help", ["--help"], 31)
+    return max(of_a_command, overview) <= NOISE
 
 
 def empty_job():
     with workspace(cards=1):
-        return ratio("a job that does nothing", ["run", "--docker-image", IMAGE], 11) <= NOISE
+        in_docker = ratio("a job that does nothing, in Docker", ["run", "--docker-image", IMAGE], 11)
+    with workspace(cards=1):
+        local = ratio("the same on bare metal, with its supervisor", ["run", "--runtime", "local", "--gpu", "cpu"], 11)
+    return max(in_docker, local) <= NOISE
+
+
+def status():
+    with workspace(cards=1):
+        cpu_seconds(RELEASE, ["run", "--runtime", "local", "--gpu", "cpu"])  # a batch that both can read
+        return ratio("status", ["status"], 21) <= NOISE
 
 
 def planning():
+    with workspace(cards=8, models=500):
+        as_json = ratio("500 scripts on 8 cards, as JSON", ["run", "--dry-run", "--json"], 3)
+        as_text = ratio("500 scripts on 8 cards, as text", ["run", "--dry-run"], 3)
+    return max(as_json, as_text) <= 1 / 3
+
+
+def planning_with_fit():
     with workspace(cards=8) as root:
         models = []
         for number in range(500):
@@ -67,4 +86,4 @@ def planning():
 if __name__ == "__main__":
     for checkout in (RELEASE, ROOT):
         subprocess.run([sys.executable, "-m", "compileall", "-q", checkout / "src"], check=True)
-    main([help_pages, empty_job, planning])
+    main([help_pages, empty_job, status, planning, planning_with_fit])
