@@ -23,7 +23,7 @@ QWEN3_4B = {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "torch
 
 
 def cpu_seconds(checkout, arguments):
-    """Of llmdyno and of the processes that it waits for, so not of a container's. Unlike wall time, it holds on a busy machine."""
+    """Of llmdyno and its children, which leaves a container out. Unlike wall time, it holds on a busy machine."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run(
         [sys.executable, "-m", "llmdyno", *arguments],

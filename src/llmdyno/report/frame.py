@@ -1,8 +1,10 @@
 """Stored runs as a DataFrame."""
 
+import gc
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from llmdyno.analysis.concluded import verdicts_of
@@ -22,13 +24,31 @@ def load_runs(
 
     A damaged run gives a Python warning, is listed in `attrs["warnings"]`, and hides no other.
     """
+    given = [] if path is None else [path] if isinstance(path, str | os.PathLike) else list(path)
+    with _garbage_collector_paused():
+        frame = _load([*given, *more], per_launch)
+    for warning in frame.attrs["warnings"]:
+        warnings.warn(warning["message"], stacklevel=2)
+    return frame
+
+
+@contextmanager
+def _garbage_collector_paused() -> Iterator[None]:
+    """Results hold no cycles, and searching them for some took a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _load(names: list[PathLike], per_launch: bool) -> "pandas.DataFrame":
     import pandas
 
-    given = [] if path is None else [path] if isinstance(path, str | os.PathLike) else list(path)
-    selection = select_runs([*given, *more], skim=True)
+    selection = select_runs(names, skim=True)
     verdicts = verdicts_of(selection.runs, selection.warnings)
-    for warning in selection.warnings:
-        warnings.warn(warning["message"], stacklevel=2)
     table = Table(selection.runs, per_launch, verdicts)
     selection.runs.clear()  # the frame needs their room
     frame = _frame(table) if table.rows else pandas.DataFrame([], columns=IDENTITY)
