@@ -10,7 +10,9 @@ import pytest
 from llmdyno.config.flags import FLAGS, WORK_FLAGS
 from llmdyno.config.models import ModelEntry
 from llmdyno.config.workspace import Workspace
+from llmdyno.execute.runtimes.base import Launch
 from llmdyno.metrics import direction
+from llmdyno.plan.job import Job
 from llmdyno.results.result import Result
 from llmdyno.workloads import WORKLOADS, point_from_json, work_differences, work_key, work_text, workload_of
 from llmdyno.workloads.options import FOR_EVERY_WORKLOAD, WorkOptions
@@ -60,6 +62,16 @@ def test_its_point_survives_a_plan_and_a_result(prepare):
     assert point_from_json(msgspec.json.decode(msgspec.json.encode(point))) == point
     stored = json.loads(json.dumps(Result(point=point.recorded()).to_json()))
     assert work_key(Result.from_json(stored).point) == work_key(point)
+
+
+def test_its_point_reaches_a_clusters_node_whole(workload, prepare):
+    points = (prepare(**OTHER_WORK).point,)
+    job = Job(model="m", model_folder="m", gpus=(), task=workload.task, engine="e", runtime="r", points=points)
+    sent = Launch("id", "batch", job, "timed", points, {"id": "image", "digest": "digest"})
+
+    arrived = msgspec.json.decode(msgspec.json.encode(sent), type=Launch)
+
+    assert arrived.points == arrived.job.points == points
 
 
 def test_a_later_releases_field_is_kept_and_makes_other_work(prepare):

@@ -9,8 +9,8 @@ from llmdyno.hardware.gpu import Gpu
 from llmdyno.hub.weights import Weights
 from llmdyno.results.result import Annotations, AnyPoint
 from llmdyno.stored import Json
-from llmdyno.workloads import point_from_json, workload_of
-from llmdyno.workloads.base import Point, Workload
+from llmdyno.workloads import typed_points, workload_of
+from llmdyno.workloads.base import Workload
 
 PLAN_FORMAT = 2
 
@@ -60,8 +60,7 @@ class Job(Annotations, frozen=True, kw_only=True, gc=True):  # type: ignore[misc
     hardware: dict[str, Any] = {}  # the result's `hardware`, but for the GPUs
 
     def __post_init__(self) -> None:
-        points = tuple(point if isinstance(point, Point) else point_from_json(point) for point in self.points)
-        msgspec.structs.force_setattr(self, "points", points)
+        msgspec.structs.force_setattr(self, "points", typed_points(self.points))
 
     def annotations(self) -> Json:
         return Annotations(**{name: getattr(self, name) for name in Annotations.__struct_fields__}).to_json()

@@ -1,7 +1,7 @@
 """What a job measures. Each workload has a file of its own, and one entry in the table here."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from llmdyno.stored import Json
@@ -55,6 +55,11 @@ def point_from_json(data: Mapping[str, Any]) -> Point:
     name = data.get("workload")
     workload = WORKLOADS.get(name, _OTHER_WORK) if isinstance(name, str) else _OTHER_WORK
     return workload.point_type.from_json(data)
+
+
+def typed_points(points: Iterable[Point | Json]) -> tuple[Point, ...]:
+    """For a struct that msgspec has decoded. It cannot tell a point's type, and so leaves each as JSON."""
+    return tuple(point if isinstance(point, Point) else point_from_json(point) for point in points)
 
 
 def work_identity(point: Point, coarse: bool = False) -> Json:

@@ -21,8 +21,9 @@ from llmdyno.hardware.gpu import Gpu
 from llmdyno.hardware.inventory import Slot
 from llmdyno.plan.facts import Facts
 from llmdyno.plan.job import Job
+from llmdyno.results.result import AnyPoint
 from llmdyno.worker import protocol
-from llmdyno.workloads.base import Point
+from llmdyno.workloads import typed_points
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Launch:
     batch: str
     job: Job
     kind: str
-    points: tuple[Point, ...]
+    points: tuple[AnyPoint, ...]
     image: Image
     trace: str | None = None
     library_logs: bool = False
@@ -39,6 +40,9 @@ class Launch:
     hidden: tuple[str, ...] = ()
     wait_s: float | None = None
     timeout_s: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "points", typed_points(self.points))  # a scheduler's node reads it back from JSON
 
 
 @dataclass(frozen=True)
