@@ -132,6 +132,7 @@ def test_a_job_that_fills_the_disk_fails_and_the_next_one_runs(small_disk, works
     assert after["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_a_window_in_which_the_job_stood_still_is_void_and_timed_again(runner, tmp_path):
     script = runner(
         f"""

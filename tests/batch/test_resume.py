@@ -16,6 +16,7 @@ from tests.support.batches import files_holding, in_background, list_models, log
 from tests.support.cli import llmdyno, llmdyno_json
 
 
+@pytest.mark.slow
 def test_detach_status_stop_and_resume_as_first_planned(workspace, gated, runner):
     open_gate, starts = gated
     (workspace / "random.py").write_text("raise ImportError")  # the current folder must not shadow a module

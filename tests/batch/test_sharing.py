@@ -95,6 +95,7 @@ def test_a_waiting_job_names_the_holder_and_wait_bounds_it(workspace, runner):
     assert "the-holder" in json.loads(done.stdout)["runs"][0]["failure"]["evidence"]
 
 
+@pytest.mark.slow
 def test_another_process_on_the_card_is_a_warning_or_with_require_idle_a_refusal(cards, runner):
     add_user(cards("7900xtx", "9070xt"), 128, os.getpid())
 

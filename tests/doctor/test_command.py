@@ -67,6 +67,7 @@ def rdna3_image(python_image, tmp_path):
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_a_real_images_targets_fail_one_card_and_spare_the_other(cards, runner, rdna3_image):
     cards("7900xtx", "9070xt", "igpu")
     answer = llmdyno_json("doctor", "--docker-image", rdna3_image, code=3)

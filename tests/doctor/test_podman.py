@@ -53,6 +53,7 @@ def podman(python_image, monkeypatch):
         subprocess.run(["umount", "--quiet", f"{folder}/root/overlay"])
 
 
+@pytest.mark.slow
 def test_jobs_run_fail_and_are_cleared_away_under_podman(podman, cards, runner, python_image):
     cards("7900xtx", "9070xt", "7900xt")
     checks = llmdyno_json("doctor", "--docker-image", python_image)["checks"]

@@ -17,6 +17,7 @@ def root(python_image):
         missing("root, for device nodes and a small tmpfs")
 
 
+@pytest.mark.slow
 def test_every_job_ends_once_with_its_own_cause_whatever_happens(tmp_path):
     outcome = bad_night(tmp_path, jobs=16, kills=4, seed=7, stall_s=15, timeout_s=35)  # room for a busy machine
     assert outcome["violations"] == []

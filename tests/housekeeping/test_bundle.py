@@ -46,6 +46,7 @@ def run(workspace, runner):
 
 
 @pytest.mark.parametrize("name", ["run.tar.gz", "run.zip"])
+@pytest.mark.slow
 def test_a_colleague_gets_the_same_job_and_no_secret(run, workspace, tmp_path, name):
     (workspace / ".config/tokens.yaml").write_text(f"tokens:\n  HUB: {SECRET}\n  NEW: {LATER}\n")
     answer = llmdyno_json("bundle", "it's $(mine)", "-o", tmp_path / name, env={"HOME": tmp_path})

@@ -117,6 +117,7 @@ def test_an_image_converted_for_a_cluster_goes_when_it_is_old(workspace):
     assert llmdyno_json("clean", "--yes")["freed_bytes"] == 5000 and not converted.exists()
 
 
+@pytest.mark.slow
 def test_a_batch_keeps_its_runs_and_caches_until_it_is_over(workspace, runner):
     (workspace / "yaml").mkdir()
     scripts = {"quick": runner("pass", "quick.py"), "slow": runner("import time; time.sleep(500)", "slow.py")}
@@ -135,6 +136,7 @@ def test_a_batch_keeps_its_runs_and_caches_until_it_is_over(workspace, runner):
     assert [path.name for path in (workspace / ".logs").rglob("*")] == [".batches"]
 
 
+@pytest.mark.slow
 def test_a_batch_that_another_machine_runs_is_kept_until_that_one_falls_silent(workspace, runner):
     (workspace / "yaml").mkdir()
     models = [{"name": "quick", "script": runner("pass", "quick.py")}]

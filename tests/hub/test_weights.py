@@ -50,6 +50,7 @@ def run(script, *flags, **options):
     return llmdyno_json("run", "o/m", "--runner", script, "--runtime", "local", *flags, **options)["runs"]
 
 
+@pytest.mark.slow
 def test_weights_come_once_in_one_format_and_then_serve_offline(hub, cards, runner, workspace):
     cards("7900xtx", "9070xt")
 
@@ -63,6 +64,7 @@ def test_weights_come_once_in_one_format_and_then_serve_offline(hub, cards, runn
         assert (result["setup"]["revision"], Path(result["dir"], "cmd.log").read_text()) == (COMMIT, "[5000]\n")
 
 
+@pytest.mark.slow
 def test_weights_in_the_users_own_cache_are_reused(hub, runner, tmp_path, workspace):
     run(runner(READ), "--gpu", "cpu", "--hf-cache-dir", tmp_path / "own")
     hub.requests.clear()
@@ -74,6 +76,7 @@ def test_weights_in_the_users_own_cache_are_reused(hub, runner, tmp_path, worksp
 
 
 @pytest.mark.parametrize("path", [f"/o/m/resolve/{COMMIT}/model.safetensors", "/api/models/o/m"])
+@pytest.mark.slow
 def test_a_download_that_breaks_is_tried_again(hub, runner, path):
     answers = [(b"", {}, 503)] * 2
     hub.routes[path] = lambda _, good=hub.routes[path]: answers.pop() if answers else good

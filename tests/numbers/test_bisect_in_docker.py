@@ -43,6 +43,7 @@ def flags(runner):
     return ["--gpu", "cpu", "--runner", runner(SCRIPT), "--iterations", "1"]
 
 
+@pytest.mark.slow
 def test_it_finds_the_planted_slow_image_among_16(nightlies, flags, tmp_path):
     speeds = [100] * 10 + [85] * 6
     speeds[7] = speeds[8] = None
@@ -55,6 +56,7 @@ def test_it_finds_the_planted_slow_image_among_16(nightlies, flags, tmp_path):
     assert sum(image["state"] in ("good", "bad") for image in answer["images"]) <= 6
 
 
+@pytest.mark.slow
 def test_it_finds_the_first_broken_image(nightlies, flags, tmp_path):
     images = nightlies([100, 100, "crash"])
     # The oldest image's first launch fails by chance.

@@ -102,6 +102,7 @@ def test_a_sides_secret_reaches_no_file(flags, workspace):
     assert not [path for path in workspace.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_the_gate(flags, workspace, tmp_path):
     junit, summary = tmp_path / "junit.xml", tmp_path / "summary.md"
 

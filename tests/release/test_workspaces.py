@@ -81,6 +81,7 @@ def test_a_finished_tuning_run_is_told_again_with_no_launch(unpack):
 
 
 @pytest.mark.parametrize("name", CUT)
+@pytest.mark.slow
 def test_a_cut_batch_resumes_to_its_end_and_repeats_no_launch(name, unpack):
     sandbox = unpack(name)
     results = contents(sandbox, ".logs/*/*/2*/result.json", ".logs/.batches/*/plan.json", "baselines/**/*")

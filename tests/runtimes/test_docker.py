@@ -189,6 +189,7 @@ def test_what_docker_would_refuse_is_bad_input(runner, flag, message):
     assert message in llmdyno("run", "m", "--runner", runner(""), "--gpu", "cpu", flag, code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_batch_keeps_its_image_when_the_tag_moves_and_says_so_when_it_is_gone(python_image, workspace, runner):
     tag, source = f"llmdyno-test:moves-{os.getpid()}", docker("create", python_image)
     builds = [docker("commit", "--change", f"ENV BUILD={name}", source) for name in ("first", "second")]
@@ -222,6 +223,7 @@ def test_a_container_over_its_memory_limit_is_named_so(python_image, runner):
     assert run["failure"]["cause"] == "host-out-of-memory"
 
 
+@pytest.mark.slow
 def test_requirements_are_installed_once_for_an_image(python_image, workspace, runner):
     script = runner("import tiny\nprint('value', tiny.VALUE)")
     with zipfile.ZipFile(workspace / "scripts/container/tiny-1-py3-none-any.whl", "w") as wheel:
@@ -251,6 +253,7 @@ def test_a_model_folder_of_links_is_whole_in_the_container(python_image, tmp_pat
     assert printed(run) == {"answer": 42}
 
 
+@pytest.mark.slow
 def test_the_host_scripts_work_from_any_folder(real_nodes, python_image, workspace, runner, tmp_path):
     real_nodes("7900xtx", "9070xt")
     script = runner("import os, sys\nprint(os.environ['DEVICE_NAME'], os.listdir('/dev/dri'), sys.argv[1:3])")

@@ -94,6 +94,7 @@ def test_a_file_varies_the_server_and_equal_cards_split_the_work(bench, workspac
     assert sorted(launch["flavour"] for launch in bench.launches()) == ["hot", "hot", "mild", "mild"]
 
 
+@pytest.mark.slow
 def test_a_crash_fails_its_own_point_and_the_rest_get_a_new_server(bench):
     runs = bench.sweep(
         "--conc", "1,4,2", "--seq-len", "8/8", "--requests-per-stream", 1, paced="waves die-at=3", code=1

@@ -19,6 +19,7 @@ def switch(flag):
     return {flag.strip("-"): {"choices": {"on": {"args": flag}}}}
 
 
+@pytest.mark.slow
 def test_a_poor_start_is_mended_across_a_kill_and_the_profile_is_taken_as_it_is(stand_in, workspace):
     knobs = switch("--oom") | switch("--lossy") | SEATS
     flags = [*stand_in.flags(knobs), "--arg=--max-num-seqs 1", "--env", "FLAVOUR=mild", "--budget", "20m"]
@@ -71,6 +72,7 @@ def test_a_weak_trial_ends_early_on_two_cards_and_no_gain_is_an_answer(stand_in,
     assert "No gain found" in Path(found["tuning_report"]).read_text()
 
 
+@pytest.mark.slow
 def test_the_users_evaluation_decides_quality(stand_in, tmp_path):
     (script := tmp_path / "judge.py").write_text(
         "import json, os, urllib.request as u\n"
@@ -84,6 +86,7 @@ def test_the_users_evaluation_decides_quality(stand_in, tmp_path):
     assert "only its exit code" in unscored.stdout
 
 
+@pytest.mark.slow
 def test_after_a_reboot_new_launches_find_the_card_at_its_new_node(stand_in, cards, workspace):
     sysroot, flags = cards("7900xtx@03"), stand_in.flags({}, gpu=("--gpu", "0"))
     flags += ["--phases", "gemms", "--env", "FAIL_AT=Gemm"]
@@ -97,6 +100,7 @@ def test_after_a_reboot_new_launches_find_the_card_at_its_new_node(stand_in, car
     assert last["tune"]["role"] == "gemms" and last["hardware"]["gpus"][0]["device"] == "/dev/dri/renderD129"
 
 
+@pytest.mark.slow
 def test_gemms_are_tuned_proved_and_confirmed_and_only_finished_work_is_stored(stand_in, workspace, cards):
     def tune(*more):
         flags = stand_in.flags({}, gpu=("--gpu", "0"))
@@ -135,18 +139,21 @@ def test_the_shared_flags_reach_the_engine_and_the_profile(stand_in, workspace):
         assert flag in tuned and flag in from_profile
 
 
+@pytest.mark.slow
 def test_a_baseline_that_fails_ends_the_run_with_its_cause(stand_in):
     found = llmdyno_json("tune", *stand_in.flags(SEATS), "--arg=--oom", code=1)
     assert (found["stop_reason"], found["baseline"], found["ratio"]) == ("baseline-failed", None, None)
     assert "gpu-out-of-memory" in found["problem"] and found["profile"] is None
 
 
+@pytest.mark.slow
 def test_launches_on_one_card_share_the_time_that_is_left(stand_in):
     found = llmdyno_json("tune", *stand_in.flags(SEATS), "--arg=--hang", "--budget", "6s", code=1)
     first, second = (trial["seconds"] for trial in found["trials"])
     assert found["stop_reason"] == "budget" and second < first / 2
 
 
+@pytest.mark.slow
 def test_a_wait_for_the_card_is_not_charged_and_a_kill_between_steps_is_no_end(stand_in, workspace, runner, tmp_path):
     script = runner(f"import os, time\nwhile not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.1)")
     holder = llmdyno_json("run", "m", "--runner", script, "--gpu", "cpu", "--runtime", "local", "--detach")["batch"]

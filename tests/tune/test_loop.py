@@ -50,6 +50,7 @@ def altered(truth, change, card_groups=1):
     return launcher
 
 
+@pytest.mark.slow
 def test_the_landscape_is_as_stated_and_most_of_its_gain_is_found_within_the_budget():
     best = Variant.of({"seqs": "2", "tokens": "3", "backend": "2", "aiter": "1", "graphs": "2"})
     assert landscape.speed(best) == pytest.approx(1.3)
@@ -57,6 +58,7 @@ def test_the_landscape_is_as_stated_and_most_of_its_gain_is_found_within_the_bud
     assert tuner.confirmed and landscape.speed(tuner.best) > 1.2 and tuner.launcher.spent <= 3 * HOURS
 
 
+@pytest.mark.slow
 def test_settings_that_do_nothing_give_no_claim():
     assert not any(tune(SimulatedLauncher(seed, speeds()), budget=HOURS).confirmed for seed in range(20))
 
