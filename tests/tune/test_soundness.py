@@ -7,10 +7,12 @@ import re
 import msgspec
 import pytest
 
-from llmdyno.tune.measurements import BASELINE, CONFIRMATION, FINAL, SEARCH
+from llmdyno.tune.measurements import BASELINE, CONFIRMATION, FINAL, SEARCH, measurement_of
+from llmdyno.tune.options import TuneOptions
 from llmdyno.tune.report import headline
 from llmdyno.tune.space import Variant
 from llmdyno.tune.summary import summarise
+from llmdyno.tune.tuner import Tuner
 from tests.tune.landscape import OSL, POINT, REQUESTS, SimulatedLauncher, crashed, measured_from, served
 from tests.tune.test_loop import HOURS, TWO, A, B, altered, failing, speeds, tune
 
@@ -151,3 +153,48 @@ def test_the_headlines_figures_give_its_speed_up():
         state.best = state.baseline * state.ratio
         shown = re.match(r"Confirmed: (\S+)x .* from (\S+) tok/s to (\S+) tok/s", headline(state).replace(",", ""))
         assert f"{float(shown[3]) / float(shown[2]):.2f}" == shown[1]
+
+
+def in_two_steps(spoil):
+    """A is kept, and then B on top of it, as a later phase would."""
+    tuner = Tuner(altered(speeds(a=2, b=1.5), spoil), TuneOptions(budget_s=3 * HOURS))
+    tuner.run({"settings": lambda _: (tuner.confirm("a", A), tuner.confirm("b", A.turned("b", "on")))})
+    return tuner
+
+
+def test_two_sound_changes_are_both_kept():
+    tuner = in_two_steps(lambda _, measured: measured)
+    assert tuner.confirmed and [change.kept for change in tuner.changes] == [True, True]
+
+
+@pytest.mark.parametrize("name", ["crash", "hang", "refusal", "short reply"])
+@pytest.mark.parametrize("struck", [1, 2], ids=["the kept change", "both sides of a pair"])
+def test_a_fault_that_shows_after_its_change_was_kept_is_not_lost_under_the_next(name, struck):
+    confirmations = []
+
+    def spoil(spec, measured):
+        if spec.role == CONFIRMATION:
+            confirmations.append(spec)
+        second = [each for each in confirmations if "b" in dict(each.variant.choices)]
+        is_second_pair = spec.role == CONFIRMATION and len(second) == 2 and rests_on_a(spec.variant)
+        if is_second_pair and (spec.variant == A or struck == 2) and spec.variant not in spoilt:
+            spoilt.append(spec.variant)
+            return with_fault(name, measured)
+        return measured
+
+    spoilt = []
+    tuner = in_two_steps(spoil)
+
+    assert len(spoilt) == struck
+    assert not tuner.confirmed and not any(change.kept for change in tuner.changes)
+
+
+def test_a_hang_that_the_users_own_timeout_cuts_short_is_held_against_its_variant():
+    hangs = iter([True])
+
+    def spoil(spec, measured):
+        if (spec.role, spec.variant) == (FINAL, A) and next(hangs, False):
+            return measurement_of(crashed("timeout", seconds=100.2), TuneOptions(), own_limit_s=100)
+        return measured
+
+    assert not tune(altered(speeds(a=2), spoil), TWO[:1]).confirmed

@@ -54,14 +54,20 @@ def conducts_of(a: Sequence[Result], b: Sequence[Result], metric: str) -> tuple[
     return _conduct(a, metric, headline), _conduct(b, metric, headline)
 
 
-def find_fault(a: Conduct, b: Conduct, metric: str = "", higher_is_better: bool = True) -> Fault | None:
-    """Which side did worse in something other than speed, and in what. Where both did, it is B."""
+def find_fault(
+    a: Conduct, b: Conduct, metric: str = "", higher_is_better: bool = True, names: tuple[str, str] = ("A", "B")
+) -> Fault | None:
+    """Which side did worse in something other than speed, and in what. Where both did, it is B.
+
+    `names` are what the fault's text calls the two sides.
+    """
+    name_of = {"A": names[0], "B": names[1]}
     for side, own, other_side, other in (("B", b, "A", a), ("A", a, "B", b)):
-        complaints = _complaints(own, other, other_side)
+        complaints = _complaints(own, other, name_of[other_side])
         if not is_speed(metric) and _has_false_zeros(own, other, metric, higher_is_better):
             complaints.append(f"reported 0 in {own.figures.count(0)} of {len(own.figures)} launches")
         if complaints:
-            return Fault(side, f"{side} {'; it '.join(complaints)}.")
+            return Fault(side, f"{name_of[side]} {'; it '.join(complaints)}.")
     return None
 
 

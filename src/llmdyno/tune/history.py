@@ -1,6 +1,5 @@
 """The trials so far, and what they say of each variant: its scores, its failures, and its faults."""
 
-import re
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ class Trial:
     spec: TrialSpec
     measured: Measurement
     partner: Measurement | None = None  # the other side of its pair
+    is_paired_with_baseline: bool = False  # or is the baseline, in a pair
 
     @property
     def variant(self) -> Variant:
@@ -78,9 +78,9 @@ class History:
         if variant == reference or not (own and others):
             return None
         name = "the best so far" if reference != Variant() else str(reference)
-        fault = find_fault(*conducts_of(others, own, self.metric))
+        fault = find_fault(*conducts_of(others, own, self.metric), names=(name, "it"))
         if fault and fault.side == "B":
-            return re.sub(r"\bA\b", name, "it" + fault.text.removeprefix("B").removesuffix("."))
+            return fault.text.removesuffix(".")
         differences = _work_differences(others, own)
         if differences:
             return f"it did other work than {name}: {differences[0]}"
@@ -104,11 +104,14 @@ class History:
             return True
         if all(launch.is_excused for launch in measured.result.timed_launches()):
             return True
+        if measured.failure == TIMEOUT and measured.met_own_limit:
+            return False
         if measured.failure == TIMEOUT:
             longest = max((good.measured.seconds for good in self.whole(trial.variant)), default=0)
             return measured.seconds < HANG * longest
-        # What strikes both sides of a pair alike is the host's doing.
-        return trial.partner is not None and trial.partner.failure == measured.failure
+        # What strikes the baseline alike is the host's doing. Two variants may share the setting that crashes.
+        struck_both = trial.partner is not None and trial.partner.failure == measured.failure
+        return struck_both and trial.is_paired_with_baseline
 
 
 def scores_in(trials: Sequence[Trial], variant: Variant) -> list[float]:

@@ -22,6 +22,7 @@ from llmdyno.tune import folder
 from llmdyno.tune.jobs import StepJob, survey_job, trial_job
 from llmdyno.tune.manifest import Manifest
 from llmdyno.tune.measurements import Measurement, TrialSpec, measurement_of
+from llmdyno.tune.quality import Quality
 from llmdyno.tune.report import role_name
 from llmdyno.tune.space import Pairs, Variant
 from llmdyno.tune.tuner import Tuner
@@ -39,6 +40,9 @@ class BatchLauncher:
         self.spent = 0.0
         self.remarks: list[tuple[str, str]] = []  # a phase, and something for the report
         self._journalled = {note["step"]: note for note in self.batch.notes if "step" in note}
+        self._qualities: dict[str, Quality | None] = {
+            note["run"]: note["quality"] for note in self.batch.notes if "quality" in note
+        }
         self._step = 0
         self._step_began = time.monotonic()
         self._longest_s = 0.0
@@ -77,7 +81,10 @@ class BatchLauncher:
             self.session.run([] if was_begun else [each.in_step(step, seconds, most_for_one) for each in wanted])
             folder.link_runs(self.batch, self._jobs_of(step))
             if self.batch.unfinished():
-                raise HostError("A card or its host was lost.", f"'llmdyno resume {self.batch.id}' goes on from here.")
+                raise HostError(
+                    "The host's state stopped a launch: its result says how.",
+                    f"'llmdyno resume {self.batch.id}' goes on from here.",
+                )
 
         def charge(wall_s: float) -> float:
             """What launches did while no orchestrator lived counts too, but not the wait for another batch's card."""
@@ -120,22 +127,31 @@ class BatchLauncher:
         wanted = [trial_job(self.manifest, spec, self.batch.folder) for spec in specs]
         most_for_one = max(LEAST_TIMEOUT_S, TIMEOUT_FACTOR * self._longest_s) if self._longest_s else seconds
         measured = []
-        for spec, runs in zip(specs, self.launch(wanted, seconds, most_for_one), strict=True):
+        for spec, each, runs in zip(specs, wanted, self.launch(wanted, seconds, most_for_one), strict=True):
             run = self._only_run(runs)
             if spec.trace and run.result.traces:
                 self._traced_runs.setdefault(spec.variant.choices, run)
-            measured.append(self._measurement(run))
+            measured.append(self._measurement(run, each.job.timeout_s))
             self._longest_s = max(self._longest_s, measured[-1].seconds)
         return measured
 
-    def _measurement(self, run: Run) -> Measurement:
-        launch_folder = run.dir / (run.result.timed_launches()[-1].dir or "")
+    def _quality(self, run: Run) -> Quality | None:
+        """It steers the course, so the journal keeps it: the run's folder may be gone at a resume."""
+        name = run.dir.name
+        if name not in self._qualities:
+            launch_folder = run.dir / (run.result.timed_launches()[-1].dir or "")
+            self._qualities[name] = folder.read_json(launch_folder / "quality.json")
+            self.batch.note(run=name, quality=self._qualities[name])
+        return self._qualities[name]
+
+    def _measurement(self, run: Run, own_limit_s: float | None) -> Measurement:
         return measurement_of(
             run.result,
             self.manifest.options,
-            quality=folder.read_json(launch_folder / "quality.json"),
+            quality=self._quality(run),
             run=str(run.dir),
             first_rules=self.manifest.first_rules,
+            own_limit_s=own_limit_s,
         )
 
     def traced(self, variant: Variant) -> Run | None:

@@ -40,6 +40,7 @@ class Measurement:
     over_limit: float = 0.0  # by what share the latency limits were missed
     quality: Quality | None = None
     run: str | None = None  # its folder
+    met_own_limit: bool = False  # it ran for all the time that the user allows one launch
 
 
 class Launcher(Protocol):
@@ -65,6 +66,7 @@ def measurement_of(
     quality: Quality | None = None,
     run: str | None = None,
     first_rules: bool = False,
+    own_limit_s: float | None = None,
 ) -> Measurement:
     seconds = result.timed_launches()[-1].seconds or 0.0
     tally = result.tally(options.metric, result.workload.headlines[0])
@@ -85,7 +87,8 @@ def measurement_of(
             quality=quality,
             run=run,
         )
-    return Measurement(result, None, seconds, failure, run=run)
+    met_own_limit = own_limit_s is not None and seconds >= own_limit_s
+    return Measurement(result, None, seconds, failure, run=run, met_own_limit=met_own_limit)
 
 
 def _cause(result: Result) -> str:

@@ -57,6 +57,9 @@ class Variant:
     def with_files(self, files: Mapping[str, str]) -> "Variant":
         return replace(self, files=tuple(sorted({**dict(self.files), **files}.items())))
 
+    def includes(self, other: "Variant") -> bool:
+        return set(other.choices) <= set(self.choices) and set(other.files) <= set(self.files)
+
     def __str__(self) -> str:
         settings = [f"{name}={label}" for name, label in self.choices]
         roles = [role for role, _ in self.files]

@@ -32,6 +32,7 @@ class Change:
     reason: str
     comparison: Comparison | None = None
     parts: dict[str, float] = field(default_factory=dict)  # each setting's estimated effect, as a logarithm
+    variant: Variant | None = None  # the best so far, once it was kept
 
 
 class Tuner:
@@ -85,6 +86,8 @@ class Tuner:
         if paired:
             for first, second in zip(trials[::2], trials[1::2], strict=True):
                 first.partner, second.partner = second.measured, first.measured
+                holds_baseline = Variant() in (first.variant, second.variant)
+                first.is_paired_with_baseline = second.is_paired_with_baseline = holds_baseline
         if self.history.trials:  # the first step may hold downloads
             self.budget.note_step(trials, self.launcher.spent - spent_before)
         self.history.trials += trials
@@ -154,10 +157,22 @@ class Tuner:
         return self.why_unconfirmed is None
 
     def _unreliability(self) -> str | None:
-        crashes = self.history.crashes(self.best)
+        """A change may show its fault only after it was kept. What is built on it has that fault too."""
+        reason = self._own_unreliability(self.best)
+        if reason:
+            return reason
+        for change in self.changes:
+            if change.variant and self.best.includes(change.variant):
+                reason = self._own_unreliability(change.variant)
+                if reason:
+                    return f"it rests on {change.variant}, and with that alone {reason}"
+        return None
+
+    def _own_unreliability(self, variant: Variant) -> str | None:
+        crashes = self.history.crashes(variant)
         if len(crashes) > MOST_CRASHES:
             return f"{len(crashes)} of its launches failed ({crashes[-1]})"
-        return self.history.fault(self.best, Variant())
+        return self.history.fault(variant, Variant())
 
     def objection(self, trial: Trial) -> str | None:
         """Why this launch alone bars its variant, however fast it is."""
@@ -219,7 +234,9 @@ class Tuner:
         if comparison.verdict != "faster":
             return self.reject(name, f"fresh launches call it {comparison.verdict}", comparison)
         self.best = candidate
-        self.changes.append(Change(self.phase, name, True, "fresh launches call it faster", comparison))
+        self.changes.append(
+            Change(self.phase, name, True, "fresh launches call it faster", comparison, variant=candidate)
+        )
         self.on_progress(self)
         return True
 
@@ -258,9 +275,14 @@ class Tuner:
 
     def _withdraw_if_unreliable(self) -> None:
         reason = self._unreliability()
-        if reason:
-            last_kept = next(change for change in reversed(self.changes) if change.kept)
-            last_kept.kept, last_kept.reason = False, reason
+        if not reason:
+            return
+        *earlier, last = [change for change in self.changes if change.kept]
+        last.kept, last.reason = False, reason
+        for change in earlier:
+            own_reason = change.variant and self._own_unreliability(change.variant)
+            if own_reason:
+                change.kept, change.reason = False, own_reason
 
 
 @dataclass
