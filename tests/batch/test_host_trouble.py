@@ -183,3 +183,21 @@ def test_failed_jobs_are_run_again_on_request_and_their_failures_stay_on_record(
     assert (again["status"], again["failure"], (tmp_path / "starts").read_text()) == ("ok", None, "abb")
     assert [launch["status"] for launch in again["launches"]] == ["failed", "ok"]
     assert llmdyno_json("status")["batches"][0]["runs"] == {"ok": 2}
+
+
+def test_a_script_that_ends_well_though_the_disk_took_its_figures_waits_for_resume(runner, disk_at, tmp_path):
+    disk = disk_at(".cache")
+    script = runner(
+        f"""
+        import json, os, subprocess
+        if not os.path.exists("{tmp_path}/filled"):
+            open("{tmp_path}/filled", "w")
+            subprocess.run("head -c 13M /dev/zero > {disk.folder}/filler 2> /dev/null", shell=True)
+        json.dump({{"output_throughput": 5}}, open(os.environ["LLMDYNO_METRICS_FILE"], "w"))
+        """
+    )
+
+    assert llmdyno_json("run", "m", "--runner", script, *CPU, env=IMPATIENT, code=1)["unfinished"]
+
+    disk.mend()
+    assert statuses(llmdyno_json("resume")) == [("m", "ok", 5)]

@@ -188,3 +188,64 @@ def test_names_that_are_not_ascii_work_in_the_c_locale(workspace, runner):
     llmdyno("run", "modèle", "--runner", runner("import os; print(os.environ['DEVICE_NAME'])"), env=ascii_only)
 
     assert (workspace / ".logs/é显卡/modèle/cmd.log").read_text() == "é显卡\n"
+
+
+MEASURES_X = """
+    import json, os
+    json.dump({"output_throughput": float(os.environ["X"])}, open(os.environ["LLMDYNO_METRICS_FILE"], "w"))
+"""
+
+
+def test_results_that_changed_places_do_not_turn_a_verdict(runner):
+    sides = ["--a", "X=10", "--b", "X=5", "--repeat", 3]
+    first = llmdyno_json("compare", "m", "--runner", runner(MEASURES_X), *CPU, *sides)
+    files = sorted(first["runs"], key=lambda run: run["metrics"]["output_throughput"])
+    files = [Path(run["dir"], "result.json") for run in files]
+    for file, text in zip(files, [file.read_text() for file in reversed(files)], strict=True):
+        file.write_text(text)
+
+    again = llmdyno_json("resume")
+
+    assert first["verdict"] == again["verdict"] == "slower" and "result-rebuilt" in codes(again)
+
+
+def test_a_result_that_reads_well_but_differs_from_the_journal_is_rebuilt(workspace, runner):
+    damages = [
+        {"status": "failed"},
+        {"launches": []},
+        {"metrics": {"output_throughput": "5"}},
+        {"metrics": {"output_throughput": 50, "script_s": 1}},
+    ]
+    first = llmdyno_json("run", *"abcde", "--runner", runner(MEASURES_X), *CPU, "--env", "X=5")
+    for run, damage in zip(first["runs"], damages, strict=False):
+        file = Path(run["dir"], "result.json")
+        file.write_text(json.dumps(json.loads(file.read_text()) | damage))
+    write(workspace / ".logs/.batches" / first["batch"] / "owner.json", "[]")
+
+    again = llmdyno_json("resume")
+
+    assert [run | {"created": ""} for run in again["runs"]] == [run | {"created": ""} for run in first["runs"]]
+    assert [warning["code"] for warning in again["warnings"]].count("result-rebuilt") == len(damages)
+
+
+def test_a_comparison_whose_journal_lost_a_round_gives_no_id_twice(workspace, runner):
+    sides = ["--a", "X=10", "--b", "X=5", "--repeat", 3]
+    llmdyno("compare", "m", "--runner", runner(MEASURES_X), *CPU, *sides)
+    [journal] = workspace.glob(".logs/.batches/*/journal.jsonl")
+    journal.write_text(journal.read_text().replace('{"event": "jobs"', "\0\0\0", 1))
+
+    again = llmdyno_json("resume")
+
+    assert again["verdict"] == "slower" and "result-lost" in codes(again)
+    assert len({run["id"] for run in again["runs"]}) == len(again["runs"]) == 6
+
+
+def test_a_job_whose_result_is_lost_is_not_run_again_without_its_secret(workspace, runner):
+    script = runner("import os; os.environ['A_KEY']")
+    [run] = llmdyno_json("run", "m", "--runner", script, *CPU, "--env", "A_KEY=sesame-42")["runs"]
+    shutil.rmtree(run["dir"])
+    [journal] = workspace.glob(".logs/.batches/*/journal.jsonl")
+    journal.write_text(journal.read_text().replace('{"event": "collected"', "damaged"))
+
+    assert "Export A_KEY" in llmdyno("resume", code=2).stderr
+    assert llmdyno_json("resume", env={"A_KEY": "sesame-42"})["runs"][0]["status"] == "ok"

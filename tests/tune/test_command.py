@@ -31,6 +31,8 @@ def test_a_poor_start_is_mended_across_a_kill_and_the_profile_is_taken_as_it_is(
     [folder] = (workspace / ".logs/.batches").iterdir()
     halfway = llmdyno_json("status", folder.name)
     assert halfway["stop_reason"] == "interrupted" and halfway["baseline"] > 0 and halfway["cumulative_gain"] == 0
+    for run in sorted(workspace.glob(".logs/cpu/*/2*"))[:2]:  # the baseline's, against which quality is judged
+        shutil.rmtree(run)
 
     found = llmdyno_json("resume")
     assert (found["stop_reason"], found["best_settings"]) == ("target-reached", {"seats": "4"})

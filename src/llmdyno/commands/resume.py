@@ -12,11 +12,13 @@ from llmdyno.commands.status import open_batches
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import DynoError, HostError, InputError, Unreachable, notice
 from llmdyno.execute.batch import STOP, Batch, batch_ids
+from llmdyno.execute.host_trouble import lacks_its_cards
 from llmdyno.execute.prepare import image_key
 from llmdyno.execute.restore import clear_drafts
 from llmdyno.execute.sites.machines import Machines
 from llmdyno.hardware.gpu import Gpu
 from llmdyno.orchestrator import kept_secrets
+from llmdyno.orchestrator.absent_cards import CardFinder
 from llmdyno.orchestrator.drivers import DRIVERS, driver_of
 from llmdyno.orchestrator.facts import load_vault, require_linux
 from llmdyno.orchestrator.session import Session, Stopped
@@ -40,8 +42,9 @@ def _take_over(workspace: Workspace, batch: Batch, to_run: list[Job]) -> Session
 
 
 def _find_cards_again(session: Session) -> None:
-    """Render minors may have moved in the reboot that interrupted the batch."""
+    """Render minors may have moved in the reboot that interrupted the batch, and a host may be back."""
     batch, machines = session.batch, Machines()
+    finder = CardFinder(session.workspace, machines, batch.jobs, session.vault)
 
     def current(gpu: Gpu) -> Gpu:
         if gpu.vendor != "amd" or not gpu.pci:
@@ -52,10 +55,17 @@ def _find_cards_again(session: Session) -> None:
         # Its old node may be another card's now.
         return msgspec.structs.replace(gpu, device=f"{gpu.device}-gone") if cards else gpu
 
-    session.locate = lambda job: msgspec.structs.replace(job, gpus=tuple(map(current, job.gpus)))
+    def locate(job: Job) -> Job:
+        if lacks_its_cards(job):
+            return finder.with_cards(job) if batch.waits_for_absent_hosts else job
+        return msgspec.structs.replace(job, gpus=tuple(map(current, job.gpus)))
+
+    session.locate = locate
     for index, job in enumerate(batch.jobs):
         if batch.history[job.id].statuses is None:
-            batch.jobs[index] = session.locate(job)
+            batch.jobs[index] = locate(job)
+            if lacks_its_cards(job) and not lacks_its_cards(batch.jobs[index]):
+                batch.place(batch.jobs[index])
 
 
 def _latest_to_resume(workspace: Workspace, failed_too: bool) -> str:
@@ -88,10 +98,21 @@ def _failed_jobs(batch: Batch) -> list[Job]:
     return batch.failed()
 
 
+def _may_still_run(batch: Batch) -> list[Job]:
+    """Until it has concluded, a command may launch any of its set-ups again."""
+    return batch.unfinished() if batch.concluded else batch.jobs
+
+
+def _warn_of_lost_jobs(session: Session) -> None:
+    lost = ", ".join(sorted(session.batch.lost_jobs))
+    if lost:
+        session.warn(notice("result-lost", f"The journal is damaged, so these jobs are left out: {lost}."))
+
+
 def _warn_of_edits(session: Session) -> None:
     """A job runs its script as it is now, while its result names the one that was planned."""
     batch = session.batch
-    jobs = batch.unfinished() if batch.concluded else batch.jobs
+    jobs = _may_still_run(batch)
     for inputs, job in {tuple(job.inputs.values()): job for job in jobs if job.script}.items():
         for name in edited_files(job.points[0], job.inputs, Workspace(Path(batch.plan.folders["workspace"]))):
             message = f"{name} was edited after the batch was planned, so later launches may do other work."
@@ -117,6 +138,8 @@ def resume(name: str | None, in_background: bool, ci_files: dict[str, str | None
         batch.log("reopened", job=job.id)
     clear_drafts(batch)
     batch.runs()  # which restores the results that are lost or damaged
+    kept_secrets.restore(workspace, batch, session.vault, _may_still_run(batch))
+    _warn_of_lost_jobs(session)
     _warn_of_edits(session)
     if in_background:
         return detach(batch)

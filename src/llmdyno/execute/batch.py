@@ -17,6 +17,7 @@ import psutil
 
 from llmdyno.errors import HostError, InputError, notice, suggest
 from llmdyno.execute.host_trouble import DISK_ERRORS, disk_patience_s
+from llmdyno.execute.intact import agrees_with_journal
 from llmdyno.execute.journal import Image, OpenLaunch, Record
 from llmdyno.execute.relocation import Relocation, current_folders
 from llmdyno.files import draft_beside, safe_name, write_atomically, write_json
@@ -36,6 +37,7 @@ BEAT_S = 2
 SILENT_S = 120  # an owner elsewhere is taken for dead; NFS may show a file's time a minute late
 RESERVE_BYTES = 2**18  # freed when the disk fills, so that the journal and a result still fit
 OPEN_ENDED = ("tune", "compare_setups", "gate", "bisect")  # commands that add jobs as they go
+GOES_ON_WITHOUT_A_HOST = ("tune", "serve")  # one goes on with its other cards, and the other is wanted now
 SKIPS_MISSING_IMAGES = ("bisect",)  # commands that go on without an image that cannot be pulled
 
 
@@ -128,6 +130,7 @@ class Batch:
         self.jobs: list[Job] = []
         self.history: dict[str, History] = {}
         self._positions: dict[str, int] = {}
+        self.lost_jobs: set[str] = set()  # they ran, but the entry that described them is damaged
         self._add_jobs(self.plan.jobs)
         self.images: dict[str, Image] = {}
         self.notes: list[Json] = []
@@ -169,6 +172,7 @@ class Batch:
 
     def _add_jobs(self, jobs: list[Job]) -> None:
         for job in jobs:
+            self.lost_jobs.discard(job.id)
             self._positions[job.id] = len(self.jobs)
             self.history[job.id] = History()
             self.jobs.append(job)
@@ -186,6 +190,11 @@ class Batch:
         elif kind == "weights":
             job = _with_weights(self.job(entry["job"]), msgspec.convert(entry["weights"], Weights))
             self.jobs[self._positions[job.id]] = job
+        elif kind == "cards":
+            job = msgspec.convert(entry["placed"], Job)
+            self.jobs[self._positions[job.id]] = job
+        elif kind == "finished" and entry["job"] not in self.history:
+            self.lost_jobs.add(entry["job"])
         elif "job" in entry:
             self._apply_to_history(entry, self.history[entry["job"]])
 
@@ -230,9 +239,14 @@ class Batch:
 
     def append_jobs(self, jobs: Sequence[Job]) -> list[Job]:
         """More work for this batch. The jobs come back with their ids."""
-        added = _numbered(jobs, len(self.jobs))
+        # Not by their count: a damaged journal may lack some, and no id may be given twice.
+        added = _numbered(jobs, max((int(job.id) for job in self.jobs), default=0))
         self.log("jobs", jobs=json.loads(msgspec.json.encode(added)))
         return added
+
+    def place(self, job: Job) -> None:
+        """Replace a job whose cards were away at planning."""
+        self.log("cards", placed=json.loads(msgspec.json.encode(job)))
 
     def note(self, **fields: Any) -> None:
         """Something that a command wants to find in `notes` after a resume."""
@@ -245,6 +259,10 @@ class Batch:
     @property
     def skips_missing_images(self) -> bool:
         return self.plan.command in SKIPS_MISSING_IMAGES
+
+    @property
+    def waits_for_absent_hosts(self) -> bool:
+        return self.plan.command not in GOES_ON_WITHOUT_A_HOST
 
     def job(self, job_id: str) -> Job:
         return self.jobs[self._positions[job_id]]
@@ -277,12 +295,18 @@ class Batch:
             return read_run(folder) if (folder / RESULT).exists() else None
         if self.history[job.id].statuses is None and not os.path.lexists(folder / RESULT):
             return None
-        with suppress(InputError):
-            return read_run(folder)
+        run = _own_run(folder)
+        if run and self._agrees_with_journal(run, job, point):
+            return run
         self.restore_result(job, point)
-        with suppress(InputError):
-            return read_run(folder)
-        return None
+        return _own_run(folder)
+
+    def _agrees_with_journal(self, run: Run, job: Job, point: Point) -> bool:
+        history = self.history[job.id]
+        if history.statuses is None or len(history.statuses) != len(job.points):
+            return True
+        status = history.statuses[job.points.index(point)]
+        return agrees_with_journal(run.result, point.id, status, history.records)
 
     def claim(self) -> None:
         """Become the one process that runs this batch."""
@@ -346,12 +370,12 @@ class Batch:
             process = psutil.Process(owner["pid"])
             same = owner["host"] == platform.node() and abs(_start_of(process) - owner["start"]) < 2
             return process.pid if same and process.status() != psutil.STATUS_ZOMBIE else None
-        except (OSError, ValueError, KeyError, psutil.Error):
+        except (OSError, ValueError, KeyError, TypeError, psutil.Error):
             return None
 
     def owner_elsewhere(self) -> str | None:
         """The other machine, such as a second login node, that is running the batch, if one is."""
-        with suppress(OSError, ValueError, KeyError):
+        with suppress(OSError, ValueError, KeyError, TypeError):
             host = json.loads((self.folder / OWNER).read_text())["host"]
             if host != platform.node() and time.time() - (self.folder / OWNER).stat().st_mtime < SILENT_S:
                 return host
@@ -390,6 +414,15 @@ class Batch:
         idle = "serving" if serving else "finished" if self.concluded and "unfinished" not in counts else "interrupted"
         about = {"batch": self.id, "command": self.plan.command, "label": self.plan.label}
         return about | {"state": "running" if running else idle, "runs": counts}
+
+
+def _own_run(folder: Path) -> Run | None:
+    """None if its result cannot be read, or is another run's."""
+    try:
+        run = read_run(folder)
+    except InputError:
+        return None
+    return run if run.result.id == folder.name else None
 
 
 def _append_line(journal: int, line: bytes) -> None:

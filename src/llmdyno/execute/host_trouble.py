@@ -19,6 +19,8 @@ MIN_FREE_BYTES = 2 * 2**20  # the least in which a launch can be staged and reco
 DISK_PATIENCE_S = 60
 DISK_FULL = "disk-full"
 UNWRITABLE = "disk-unwritable"
+HOST_UNREACHABLE = "host-unreachable"
+DEVICE_MISSING = "device-missing"
 FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 DISK_ERRORS = (*FULL_ERRORS, errno.EROFS, errno.EIO, errno.ESTALE, errno.ENOTCONN)
 _OTHER_HOST_ERRORS = (errno.EACCES, errno.EPERM, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
@@ -42,6 +44,11 @@ def is_download_failure(failure: Failure) -> bool:
 
 def is_disk_failure(failure: Failure) -> bool:
     return failure["cause"] in (DISK_FULL, UNWRITABLE)
+
+
+def lacks_its_cards(job: Job) -> bool:
+    """They were away at planning, which names that before any failure of the model's."""
+    return job.failure is not None and job.failure["cause"] in (HOST_UNREACHABLE, DEVICE_MISSING)
 
 
 def says_broken_disk(text: str) -> bool:

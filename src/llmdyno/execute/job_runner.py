@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from llmdyno.errors import Failure, Unreachable
 from llmdyno.execute import steps
-from llmdyno.execute.host_trouble import HostTrouble, is_disk_failure
+from llmdyno.execute.host_trouble import HOST_UNREACHABLE, HostTrouble, is_disk_failure
 from llmdyno.execute.journal import Step
-from llmdyno.execute.launcher import FilledTheDisk, Launcher
+from llmdyno.execute.launcher import FilledTheDisk, HostWasDown, Launcher
 from llmdyno.execute.result import build_results, store_results
 from llmdyno.execute.shared import Postponement, Shared
 from llmdyno.execute.sites.base import patience_s
@@ -31,7 +31,7 @@ class JobRunner:
     def run(self) -> None:
         try:
             self._make_launches()
-        except FilledTheDisk as trouble:
+        except (FilledTheDisk, HostWasDown) as trouble:
             self._postpone(Postponement(trouble.failure, may_pass=False))
         except HostTrouble as trouble:
             self._postpone(Postponement(trouble.failure, stops_every_job=is_disk_failure(trouble.failure)))
@@ -85,7 +85,7 @@ class JobRunner:
     def _drop_host(self, error: Unreachable) -> None:
         host = self.job.gpu.host
         failure = Failure(
-            cause="host-unreachable" if host else "unknown",
+            cause=HOST_UNREACHABLE if host else "unknown",
             evidence=self.launcher.redactor.text(str(error)),
             advice=f"When it is back, 'llmdyno resume {self.batch.id}' collects what ran and runs the rest.",
         )

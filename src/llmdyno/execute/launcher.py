@@ -21,7 +21,7 @@ from llmdyno.execute.journal import Handle, Image, OpenLaunch, Record, Step
 from llmdyno.execute.launch_events import LaunchEvents
 from llmdyno.execute.prepare import error_text, image_key
 from llmdyno.execute.record import blank_record, card_in_use, excerpt, explain, make_record
-from llmdyno.execute.reports import point_reports
+from llmdyno.execute.reports import has_broken_metrics_file, point_reports
 from llmdyno.execute.runtimes.base import Ending, Launch
 from llmdyno.execute.shared import Shared
 from llmdyno.execute.sites.base import patience_s
@@ -41,6 +41,10 @@ class FilledTheDisk(HostTrouble):
     """With its own files. Another try would take the other jobs' room again."""
 
 
+class HostWasDown(HostTrouble):
+    """When the job was planned. Only `resume` looks for its cards again."""
+
+
 class Launcher:
     def __init__(self, shared: Shared, job: Job) -> None:
         self.shared = shared
@@ -55,6 +59,9 @@ class Launcher:
 
     def wait_until_ready(self) -> None:
         """For the job's downloads, and for room on the disks. Raises HostTrouble if they do not come."""
+        host_was_down = self._failure and self._failure["cause"] == host_trouble.HOST_UNREACHABLE
+        if self._failure and host_was_down and self.batch.waits_for_absent_hosts:
+            raise HostWasDown(self._failure)
         self._wait_for_downloads()
         trouble = self._wait_for_disks()
         if not trouble and not self._failure:
@@ -285,11 +292,23 @@ class Launcher:
         text = excerpt(log)
         record = make_record(launch, follower, ending, text, unwatched)
         record.host_facts = read_facts(out / protocol.HOST_FACTS)
+        if not record.failure and self.job.script:
+            self._fail_if_a_disk_took_its_figures(record, out)
         if record.failure:
             self._look_at_disks(record, ending, out)
         record.points = point_reports(self.job, record, follower.events, ending, out, text)
+        if record.again == "host":  # a point that failed on the way is to be measured again too
+            record.points = {name: report for name, report in record.points.items() if not report.failure}
         self._keep_files(launch, record, out, log)
         return record
+
+    def _fail_if_a_disk_took_its_figures(self, record: Record, out: Path) -> None:
+        """A script that leaves its metrics file for Python to close ends well even if nothing could be written."""
+        if record.status != "ok" or not has_broken_metrics_file(out, self.redactor):
+            return
+        trouble = self._patiently(lambda: self.shared.disks.trouble(self.runtime.site))
+        if trouble:
+            record.excuse_for_host(trouble)
 
     def _look_at_disks(self, record: Record, ending: Ending, out: Path) -> None:
         site = self.runtime.site

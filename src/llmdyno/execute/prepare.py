@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from llmdyno.causes.diagnose import JobFacts, diagnose
 from llmdyno.errors import DynoError, Failure, Unreachable
 from llmdyno.execute.batch import Batch
-from llmdyno.execute.host_trouble import blamed_on_host, lacks_network
+from llmdyno.execute.host_trouble import blamed_on_host, lacks_its_cards, lacks_network
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.runtimes.base import Image
 from llmdyno.execute.sites.base import patience_s
@@ -22,7 +22,6 @@ from llmdyno.plan.job import Job
 from llmdyno.units import format_bytes
 
 RETRY_DELAYS_S = (2, 10, 30)
-_CARD_FAILURES = ("host-unreachable", "device-missing")  # planning names these before any of the model's
 T = TypeVar("T")
 
 
@@ -87,7 +86,7 @@ class Preparer:
         """The hub did not give them at planning. It is asked again if it was down then, or if the user asks."""
         if not (job.failure and job.weights and job.weights.error):
             return False
-        if job.failure["cause"] in _CARD_FAILURES:
+        if lacks_its_cards(job):
             return False
         is_run_again = any(record.superseded for record in self.batch.history[job.id].records)
         return is_run_again or lacks_network(job.failure)

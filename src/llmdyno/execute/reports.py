@@ -20,6 +20,7 @@ from llmdyno.worker.redaction import Redactor
 from llmdyno.workloads.script import figures_in_log
 
 MAX_METRICS_BYTES = 2**20
+_BAD_METRICS_FILE = (OSError, ValueError, AttributeError, RecursionError)
 
 
 def point_reports(
@@ -65,7 +66,7 @@ def _script_report(job: Job, record: Record, ending: Ending, out: Path, redactor
     report = PointReport(metrics={"script_s": own_seconds, **figures_in_log(log)}, window=_whole_life(ending))
     try:
         written = _read_metrics_file(out, redactor)
-    except (OSError, ValueError, AttributeError, RecursionError) as error:
+    except _BAD_METRICS_FILE as error:
         written = {}
         message = f"The script's metrics file is not a JSON object of numbers: {error}"
         report.warnings.append(notice("bad-metrics-file", redactor.text(message)))
@@ -80,6 +81,14 @@ def _script_report(job: Job, record: Record, ending: Ending, out: Path, redactor
         message = "The script ran with the library logs on, which slows it. Use --profile none for clean figures."
         report.warnings.append(notice("library-logging", message))
     return report
+
+
+def has_broken_metrics_file(out: Path, redactor: Redactor) -> bool:
+    try:
+        _read_metrics_file(out, redactor)
+    except _BAD_METRICS_FILE:
+        return True
+    return False
 
 
 def _read_metrics_file(out: Path, redactor: Redactor) -> Json:

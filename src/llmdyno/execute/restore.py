@@ -26,7 +26,7 @@ def restore_result(batch: Batch, job: Job, point: Point) -> Notice | None:
     history, folder = batch.history[job.id], batch.run_folder(job, point)
     if job.publish and not history.records:
         return None  # a server that was stopped before it started never had one
-    about = f"The result of {job.title} on {job.gpu.name} ({folder.name}) was lost or damaged"
+    about = f"The result of {job.title} on {job.gpu.name} ({folder.name}) was lost, damaged or replaced"
     try:
         batch.folder.stat()  # or a workspace that has moved would be made again in its old place
         if history.statuses is not None and steps.next_launch(job, history.records) and not job.publish:

@@ -262,7 +262,7 @@ class JobBuilder:
 
     def _known_failure(self, weights: Weights | None) -> Failure | None:
         if reason := self.facts.machines[self.cards[0].gpu.host].unreachable:
-            advice = "'llmdyno doctor' checks the connection. When it works, run this GPU's jobs again with --gpu."
+            advice = "'llmdyno doctor' checks the connection."
             return Failure(cause="host-unreachable", evidence=reason, advice=advice)
         for slot in self.cards:
             if slot.missing:
