@@ -38,8 +38,8 @@ def install() -> None:
 def arguments(inputs: dict[str, str], results: Path) -> list[str]:
     if inputs["command"] not in ("run", "sweep"):
         sys.exit("::error::The input 'command' is 'run' or 'sweep'.")
-    if inputs["save-baseline"] and (inputs["baseline"] or inputs["command"] != "run"):
-        sys.exit("::error::'save-baseline' goes with the command 'run', and without 'baseline'.")
+    if inputs["save-baseline"] and inputs["baseline"]:
+        sys.exit("::error::Give 'save-baseline' or 'baseline', not both.")
     try:
         flags = shlex.split(inputs["args"])
     except ValueError as error:
@@ -52,6 +52,8 @@ def arguments(inputs: dict[str, str], results: Path) -> list[str]:
     flags += ["--run-as-root"] if inputs["run-as-root"].lower() == "true" else []
     flags += [f"--junit={results / 'junit.xml'}", f"--artifacts={results}"]
     names = inputs["models"].replace(",", " ").split()
+    if inputs["save-baseline"] and inputs["command"] == "sweep":
+        return ["sweep", *flags, f"--save-baseline={inputs['save-baseline']}", "--", *names]
     if inputs["save-baseline"]:
         return ["baseline", "save", *flags, "--", inputs["save-baseline"], *names]
     return [inputs["command"], *flags, "--", *names]
@@ -79,6 +81,7 @@ def finish() -> None:
     _, folder = enter()
     results = folder / "results"
     reported = (results / "junit.xml").exists()
+    from llmdyno.errors import EXIT_INTERRUPTED
     from llmdyno.execute.batch import Batch, batch_ids
     from llmdyno.report.ci_files import write_ci_files
 
@@ -90,7 +93,7 @@ def finish() -> None:
         left = [job for job in batch.unfinished() if not batch.runs([job])]
         skipped = [{"gpu": job.gpu.name, "model": job.model, "reason": "the batch was cut short"} for job in left]
         summary = Path(os.environ["GITHUB_STEP_SUMMARY"])
-        write_ci_files(name, batch.runs(), skipped, [], summary, results / "junit.xml", results)
+        write_ci_files(name, batch.runs(), skipped, [], summary, results / "junit.xml", results, EXIT_INTERRUPTED)
     if not batches:
         # No batch began. What the host lacks is then the thing worth keeping.
         results.mkdir(exist_ok=True)

@@ -13,7 +13,7 @@ PUBLIC = {
     "Analysis": "llmdyno.traces.result",
     "compare_samples": "llmdyno.analysis.statistics",
     "Comparison": "llmdyno.analysis.statistics",
-    "load_runs": "llmdyno.report.frame",
+    "load_runs": "llmdyno.commands.frame",
     "DynoError": "llmdyno.errors",
     "HostError": "llmdyno.errors",
     "InputError": "llmdyno.errors",

@@ -62,6 +62,7 @@ MOVED = {
     "plan.tune.jobs": "tune.jobs",
     "plan.tune.profiles": "plan.tuned",
     "plan.tune.space": "tune.space",
+    "report.frame": "commands.frame",
     "report.tune_report": "tune.report",
     "worker.engines.transformers_decode": "worker.offline.transformers_decode",
     "worker.engines.transformers_engine": "worker.offline.transformers",

@@ -105,6 +105,7 @@ class MadeSession:
     def __init__(self, logs, plan, launch):
         self.logs, self.launch, self.batch = logs, launch, MadeBatch(plan)
         self.view = SimpleNamespace(warnings=[])
+        self.names_kernels = True
         self.launched = Counter()
         self.run(plan.jobs)
 

@@ -6,12 +6,12 @@ import re
 import pytest
 
 from llmdyno.analysis.comparison import Criteria, Method, MetricChoice
-from llmdyno.analysis.concluded import verdicts_of
 from llmdyno.analysis.rejudging import judge_stored
 from llmdyno.cli.metric_choices import metric_choices
 from llmdyno.commands import bisect, compare_setups, gate
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError
+from llmdyno.orchestrator.concluded import verdicts_of
 from llmdyno.orchestrator.gating import gated
 from llmdyno.plan.job import Plan
 from llmdyno.results.baselines import Baselines, save

@@ -190,6 +190,30 @@ def test_what_the_host_stopped_is_stated_and_not_held_against_b(launch, logs):
     assert verdict.verdict == "same" and "Left out of B: 1 of 6 launches" in verdict.message
 
 
+@pytest.mark.parametrize(
+    ("metric", "sound_figure", "false_figure", "complaint"),
+    [
+        (MetricChoice("output_throughput"), 100, 1e12, "from 100 to 1e+12"),
+        (MetricChoice("median_ttft_ms"), 40, 1e-6, "from 1e-06 to 40"),
+        (MetricChoice("perplexity", "lower"), 5, -1, "-1 in 8 of 10"),
+        (MetricChoice("errors", "lower"), 5, -1, "-1 in 8 of 10"),
+    ],
+)
+def test_a_figure_that_cannot_be_true_is_no_gain(metric, sound_figure, false_figure, complaint, logs):
+    honest, false = (sound(**{metric.name: figure}) for figure in (sound_figure, false_figure))
+    a, b = stored(logs, job(id="a"), [honest] * 10), stored(logs, job(id="b"), [honest] * 2 + [false] * 8)
+    [verdict] = judge_stored(a, b, Criteria((metric,))).verdicts
+    assert verdict.verdict == "failed" and verdict.message.startswith(f"B reported {complaint}")
+
+
+@pytest.mark.parametrize(("accuracy", "codes"), [(0.78, ["worse-within-threshold"]), (0.8, []), (0.81, [])])
+def test_a_sure_loss_of_accuracy_does_not_pass_in_silence(accuracy, codes, logs):
+    a = stored(logs, job(id="a"), [sound(accuracy=0.8)] * 5)
+    b = stored(logs, job(id="b"), [sound(accuracy=accuracy)] * 5)
+    [verdict] = judge_stored(a, b, Criteria((MetricChoice("accuracy", "higher"),))).verdicts
+    assert (verdict.verdict, [warning["code"] for warning in verdict.warnings]) == ("same", codes)
+
+
 def test_sides_that_fail_equally_often_get_their_verdict(logs):
     a, b = (stored(logs, job(id=str(speed)), [*[sound(speed)] * 5, ended()]) for speed in (100, 120))
     [verdict] = judge_stored(a, b, Criteria()).verdicts

@@ -1,6 +1,8 @@
 """A script is compared only on the same work, and is judged on that work."""
 
 import json
+import shutil
+from xml.etree import ElementTree
 
 import pytest
 
@@ -8,13 +10,19 @@ from llmdyno.config.workspace import Workspace
 from llmdyno.results.baselines import Baselines, save
 from llmdyno.results.store import read_run
 from llmdyno.workloads.script import SCRIPT, ScriptPoint, edited_files, figures_in_log
-from llmdyno.workloads.script_files import source_digests
+from llmdyno.workloads.script_files import data_digests, source_digests
 from tests.numbers.launched import local  # noqa: F401
 from tests.numbers.stored import write_run
 from tests.support import cli
 from tests.support.in_process import llmdyno, llmdyno_json
 
 NO_SPEEDS = dict.fromkeys(("output_throughput", "total_token_throughput", "median_ttft_ms", "median_tpot_ms"))
+SCATTERED = """
+    import os
+    with open(os.environ["COUNTER"], "a") as counter:
+        print(f"Total runtime: {1 + counter.tell() % 5}s for 14 iterations.")
+        counter.write(".")
+"""
 
 
 @pytest.fixture
@@ -62,7 +70,7 @@ def test_edited_files_are_named(workspace):
     assert edited_files(point, inputs, Workspace.find()) == []
     (folder / "a.py").write_text("x = 1")
     (folder / "b.py").unlink()
-    assert edited_files(point, inputs, Workspace.find()) == ["a.py", "b.py"]
+    assert edited_files(point, inputs, Workspace.find()) == ["a.py"]
 
 
 def test_changed_work_is_refused_by_compare_and_by_the_gate(flags, workspace):
@@ -93,6 +101,67 @@ def test_changed_work_is_refused_by_compare_and_by_the_gate(flags, workspace):
     assert "the prompts differ; helper.py was edited" in refusal and "llmdyno baseline save main" in refusal
     cli.llmdyno("run", *flags, "--profile=none", "--label=new")
     assert "the prompts differ; helper.py was edited" in llmdyno("compare", "old", "new", code=2).stderr
+
+
+def test_an_edit_in_the_middle_of_a_batch_voids_its_verdict(runner, workspace):
+    script = runner(
+        """
+        import os, pathlib, helper
+        print(f"Total runtime: {helper.SECONDS}s for 14 iterations.")
+        if "EDIT" in os.environ:
+            pathlib.Path(helper.__file__).write_text("SECONDS = 0.5  # half of the work")
+        """
+    )
+    write(workspace / "scripts/container/runners", {"helper.py": "SECONDS = 1"})
+    answer = cli.llmdyno_json("compare", "m", "--gpu=cpu", "--runtime=local", "--runner", script, "--b=EDIT=1", code=1)
+    assert (answer["verdict"], answer["outcome"]) == ("inconclusive", "failed")
+    assert answer["message"].startswith("helper.py was edited after the batch was planned")
+    assert len(answer["runs"]) == 2, "more launches cannot mend it"
+
+
+def test_the_files_that_a_script_names_are_found_in_its_folders_alone(tmp_path):
+    script = "import helper\nopen(HERE / 'rows.json'); open(f'{HERE}/data/more.csv'); open('../../outside.txt')"
+    named = {"rows.json": "[]", "data/more.csv": "", "sizes.txt": ""}
+    others = {"job.py": script, "helper.py": "'sizes.txt'", "unnamed.json": "", "../../outside.txt": ""}
+    write(tmp_path / "container/runners", named | others)
+    assert set(data_digests([tmp_path / "container/runners/job.py"], tmp_path / "container")) == set(named)
+
+
+def test_a_changed_data_file_is_named_beside_the_verdict(runner, workspace):
+    script = runner(
+        """
+        import pathlib
+        rows = pathlib.Path(__file__).with_name("rows.txt").read_text().split()
+        print(f"Total runtime: {len(rows)}s for 14 iterations.")
+        """
+    )
+    for label, rows in (("old", "a b"), ("new", "a")):
+        write(workspace / "scripts/container/runners", {"rows.txt": rows})
+        cli.llmdyno("run", "m", "--gpu=cpu", "--runtime=local", "--runner", script, "--profile=none", "--label", label)
+    answer = llmdyno_json("compare", "old", "new")
+    assert "The script names rows.txt, which changed" in answer["message"]
+    assert "rows.txt" in [difference["what"] for difference in answer["differences"]]
+    assert "data-changed" in [warning["code"] for warning in answer["warnings"]]
+
+
+def test_a_comparison_is_not_judged_again_without_its_failed_runs(flags, workspace):
+    sides = ["--a", "MARK=a", "--b", "SPEED=150 CRASH_AT=2", "--repeat=3"]
+    answer = cli.llmdyno_json("compare", "m", *flags, *sides, code=1)
+    assert llmdyno_json("compare", answer["batch"], code=1)["outcome"] == "failed"
+    [crashed] = [run for run in answer["runs"] if run["status"] == "failed"]
+    shutil.rmtree(workspace / crashed["dir"])
+    assert crashed["id"] in llmdyno("compare", answer["batch"], code=2).stderr
+
+
+def test_a_strict_gate_that_proves_nothing_is_red_in_every_file(runner, tmp_path, monkeypatch):
+    monkeypatch.setenv("LLMDYNO_BASELINE_DIR", str(tmp_path / "baselines"))
+    flags = ["m", "--gpu=cpu", "--runtime=local", "--runner", runner(SCATTERED), "--iterations=1"]
+    flags += ["--env", f"COUNTER={tmp_path / 'counter'}"]
+    cli.llmdyno("baseline", "save", "main", *flags)
+    files = ["--junit", tmp_path / "junit.xml", "--summary", tmp_path / "summary.md"]
+    cli.llmdyno("run", *flags, "--baseline=main", "--strict", "--max-launches=5", *files, code=1)
+    assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("errors") == "1"
+    assert "exit code 1. A verdict is inconclusive." in (tmp_path / "summary.md").read_text()
 
 
 @pytest.mark.parametrize(

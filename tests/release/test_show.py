@@ -84,6 +84,8 @@ def test_a_verdict_is_worked_out_again(finished, label, verdict, ratio, interval
 
     status = finished.ask(f"--json status {label}").json
     assert (status["verdicts"], status["exit_code"]) == (answer["verdicts"], exit_code)
+    [exported] = finished.ask(f"--json export {label}").json["verdicts"]
+    assert exported == judged | {"kernels": []}
 
 
 def test_each_warning_of_a_judged_batch_is_printed_once(unpack):
@@ -205,6 +207,8 @@ def test_no_verdict_is_made_from_what_is_left(unpack):
         assert (answer["verdicts"], answer["exit_code"]) == ([], None)
         [why] = [warning["message"] for warning in answer["warnings"] if warning["code"] == "no-verdict"]
         assert reason in why
+        assert sandbox.ask(f"--json export {label}").json["verdicts"] == []
+        assert sandbox.ask(f"compare {label}").exit_code == 2
 
 
 def test_damage_is_named_and_the_rest_is_shown(unpack):

@@ -10,6 +10,7 @@ from llmdyno.results.result import Result
 from llmdyno.results.store import Run
 from llmdyno.results.verdicts import Difference
 from llmdyno.stored import Json
+from llmdyno.workloads.script import ScriptPoint
 
 # Shown when the sides' medians are this far apart.
 _CONDITIONS = {"mean_clock_mhz": 0.02, "mean_memory_clock_mhz": 0.02, "avg_power_w": 0.05, "peak_temperature_c": 0.1}
@@ -41,11 +42,21 @@ def differences(a: Sequence[Run], b: Sequence[Run]) -> Iterator[Difference]:
     for name in before:
         if name in after and before[name] != after[name]:
             yield Difference(what=name, a=before[name], b=after[name])
+    for name, (old_digest, new_digest) in changed_data_files(a[-1].result, b[-1].result).items():
+        yield Difference(what=name, a=old_digest, b=new_digest)
     for name, tolerance in _CONDITIONS.items():
         old, new = _median(a, name), _median(b, name)
         if old and new and abs(new / old - 1) > tolerance:
             label, unit = describe(name)
             yield Difference(what=label.lower(), a=format_figure(old, unit), b=format_figure(new, unit))
+
+
+def changed_data_files(a: Result, b: Result) -> dict[str, tuple[str, str]]:
+    """The two digests of each file beside a script that both runs found, and that changed between them."""
+    if not (isinstance(a.point, ScriptPoint) and isinstance(b.point, ScriptPoint)):
+        return {}
+    before, after = a.point.data_files, b.point.data_files
+    return {name: (before[name], after[name]) for name in before if after.get(name, before[name]) != before[name]}
 
 
 def moved_kernels(a: Sequence[Run], b: Sequence[Run]) -> MovedKernels:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from llmdyno.analysis.comparison import Criteria, Goal
-from llmdyno.analysis.differences import differences, moved_kernels, setup_facts
+from llmdyno.analysis.differences import changed_data_files, differences, moved_kernels, setup_facts
 from llmdyno.analysis.outputs import outputs_of
-from llmdyno.analysis.soundness import Conduct, Fault, allowed, conducts_of, find_fault, left_out_text
-from llmdyno.analysis.statistics import FIRST_LOOK, MIN_LAUNCHES, Comparison
+from llmdyno.analysis.soundness import Conduct, Fault, allowed, conducts_of, edit_among, find_fault, left_out_text
+from llmdyno.analysis.statistics import FIRST_LOOK, MIN_LAUNCHES, THRESHOLD, Comparison
 from llmdyno.errors import Notice, notice
 from llmdyno.metrics import describe
 from llmdyno.results.doubts import Figures, kinds_of, split
+from llmdyno.results.result import is_speed
 from llmdyno.results.store import Run
 from llmdyno.results.verdicts import PASSES, Side, Verdict
 from llmdyno.stored import Json
@@ -51,6 +52,10 @@ class Evidence:
         return find_fault(self.a_conduct, self.b_conduct, self.goal.metric, self.goal.higher_is_better)
 
     @property
+    def edit(self) -> str | None:
+        return edit_among(run.result for run in (*self.a, *self.b))
+
+    @property
     def is_wall_time(self) -> bool:
         return self.goal.metric == WALL_TIME
 
@@ -74,7 +79,18 @@ def conclude(evidence: Evidence, comparison: Comparison, criteria: Criteria) -> 
     if evidence.is_wall_time and verdict.verdict == "same":
         verdict.verdict = "inconclusive"
         sentences.append("That is its wall time, in which start-up can hide a change in its work.")
-    if fault:
+    if _is_a_tolerated_loss(verdict, goal):
+        message = f"{goal.metric} is surely worse, but by less than the threshold of {goal.threshold:.0%}."
+        message += f" --metric {goal.metric}:{goal.better}:0.1% holds it closer."
+        verdict.warnings.append(notice("worse-within-threshold", message))
+    if changed := changed_data_files(a[-1].result, b[-1].result):
+        message = f"The script names {', '.join(changed)}, which changed. If it reads that, the work may differ."
+        verdict.warnings.append(notice("data-changed", message))
+        sentences.append(message)
+    if edit := evidence.edit:
+        verdict.verdict = "failed"
+        sentences.insert(0, f"{edit} Measure again.")
+    elif fault:
         verdict.at_fault = fault.side
         sentences.insert(0, fault.text)
         if not allowed(comparison.verdict, fault):
@@ -84,6 +100,14 @@ def conclude(evidence: Evidence, comparison: Comparison, criteria: Criteria) -> 
         sentences.insert(0, verdict.outputs.message)
     verdict.message = " ".join(sentences)
     return verdict
+
+
+def _is_a_tolerated_loss(verdict: Verdict, goal: Goal) -> bool:
+    """The usual threshold is made for speeds. For a score such as an accuracy it is much."""
+    if verdict.verdict != "same" or verdict.interval is None or is_speed(goal.metric) or goal.threshold != THRESHOLD:
+        return False
+    low, high = verdict.interval
+    return high < 1 if goal.higher_is_better else low > 1
 
 
 def no_verdict(evidence: Evidence, problem: str) -> Verdict:
@@ -297,6 +321,8 @@ def _figure_texts(old: float, new: float, unit: str) -> tuple[str, str]:
     largest = max(abs(old), abs(new))
     if not largest:
         return "0", "0"
+    if largest >= 1e18 or largest < 1e-9:
+        return f"{old:.5g} {unit}".strip(), f"{new:.5g} {unit}".strip()
     if unit == "share":
         unit = ""
     elif unit in ("B", "B/s", "FLOP/s") and largest >= 1:

@@ -34,18 +34,18 @@ def judge_stored(a: Sequence[Run], b: Sequence[Run], criteria: Criteria) -> Judg
         )
 
     pairs, warnings = pair_up(a, b)
-    judgement = _judge_pairs(pairs, criteria, comparer, with_kernels=True)
+    judgement = _judge_pairs(pairs, criteria, comparer)
     judgement.warnings += warnings
     return judgement
 
 
-def judge_sequential(pairs: Sequence[Pair], method: Method, with_kernels: bool = True) -> Judgement:
+def judge_sequential(pairs: Sequence[Pair], method: Method) -> Judgement:
     """For launches that stopped once a verdict was clear.
 
     Where they stopped depends on their noise, which the metrics share, so a plain interval would be too bold. The
     rule that stopped them allows for every look at which they might have, whatever the metric.
     """
-    return _judge_pairs(pairs, method.criteria, lambda goal, family: method.rule(goal, family).judge, with_kernels)
+    return _judge_pairs(pairs, method.criteria, lambda goal, family: method.rule(goal, family).judge)
 
 
 def sides_of(runs: Sequence[Run]) -> list[Pair]:
@@ -100,9 +100,7 @@ def with_criteria(method: Method, asked: Criteria) -> Method:
     return dataclasses.replace(method, criteria=criteria)
 
 
-def _judge_pairs(
-    pairs: Sequence[Pair], criteria: Criteria, comparer: Callable[[Goal, int], Compare], with_kernels: bool
-) -> Judgement:
+def _judge_pairs(pairs: Sequence[Pair], criteria: Criteria, comparer: Callable[[Goal, int], Compare]) -> Judgement:
     judgement = Judgement()
     by_pair = []
     for a, b in pairs:
@@ -121,7 +119,7 @@ def _judge_pairs(
     for (a, b), own in zip(pairs, by_pair, strict=True):
         verdicts = [judge(evidence, comparer(evidence.goal, family), criteria) for evidence in own]
         # Traces are slow to read.
-        if with_kernels and (len(pairs) == 1 or any(verdict.verdict in ("faster", "slower") for verdict in verdicts)):
+        if len(pairs) == 1 or any(verdict.verdict in ("faster", "slower") for verdict in verdicts):
             name_kernels(verdicts, a, b)
         judgement.verdicts += verdicts
     return judgement

@@ -7,18 +7,20 @@ What is left of such a side is its best part: the launches that survived, or the
 import re
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from llmdyno.metrics import number
 from llmdyno.results.result import Launch, Result, is_speed
 from llmdyno.workloads.base import is_measured
+from llmdyno.workloads.script import EDITED
 
 # Shares that differ by less are the same: 2 of 21 is not more often than 2 of 22.
 _MORE_OFTEN = 1.1
 # The least lengths of a side's replies, as shares of the other's: of their mean, and of the launch with the shortest.
 _LEAST_WHERE_SET = 0.99, 0.99
 _LEAST_WHERE_SAMPLED = 0.8, 0.4  # sampled replies differ between sound builds
+_WIDEST_SPREAD = 100  # no card's speed varies so much between launches
 _COUNTS_MISHAPS = re.compile(
     r"err|fail|mismatch|wrong|bad|invalid|nan|diff|count|retr|drop|miss|timeout|preempt|share|std_|wait|queue|idle",
     re.IGNORECASE,
@@ -65,7 +67,10 @@ def find_fault(
     for side, own, other_side, other in (("B", b, "A", a), ("A", a, "B", b)):
         complaints = _complaints(own, other, name_of[other_side])
         if not is_speed(metric) and _has_false_zeros(own, other, metric, higher_is_better):
-            complaints.append(f"reported 0 in {own.figures.count(0)} of {len(own.figures)} launches")
+            false = [figure for figure in own.figures if figure <= 0]
+            complaints.append(f"reported {false[0]:g} in {len(false)} of {len(own.figures)} launches")
+        if is_speed(metric) and _is_erratic(own) and not _is_erratic(other):
+            complaints.append(f"reported from {min(own.figures):.4g} to {max(own.figures):.4g} for the same work")
         if complaints:
             return Fault(side, f"{name_of[side]} {'; it '.join(complaints)}.")
     return None
@@ -76,6 +81,15 @@ def allowed(verdict: str, fault: Fault | None) -> bool:
     if fault is None:
         return True
     return verdict == ("slower" if fault.side == "B" else "faster")
+
+
+def edit_among(results: Iterable[Result]) -> str | None:
+    """Why these runs may not all have done the same work."""
+    for result in results:
+        for warning in result.warnings:
+            if warning["code"] == EDITED:
+                return warning["message"]
+    return None
 
 
 def left_out_text(side: str, conduct: Conduct) -> str:
@@ -119,11 +133,16 @@ def _more_often(count: int, total: int, other_count: int, other_total: int) -> b
     return count / max(total, 1) > _MORE_OFTEN * other_count / max(other_total, 1)
 
 
+def _is_erratic(conduct: Conduct) -> bool:
+    """A launch that skips its work can report a huge rate, or a tiny time."""
+    return bool(conduct.figures) and max(conduct.figures) > _WIDEST_SPREAD * min(conduct.figures) > 0
+
+
 def _has_false_zeros(own: Conduct, other: Conduct, metric: str, higher_is_better: bool) -> bool:
-    """0 is the best that a count of errors can be. Of a figure that the other side never has at 0, it is no figure."""
-    if not metric or 0 not in own.figures or not other.figures or min(other.figures) <= 0:
+    """0 is the best that a count of errors can be. Where the other side is always above 0, 0 or -1 is no figure."""
+    if not (metric and own.figures and other.figures) or min(own.figures) > 0 or min(other.figures) <= 0:
         return False
-    return higher_is_better or not _COUNTS_MISHAPS.search(metric)
+    return higher_is_better or min(own.figures) == -1 or not _COUNTS_MISHAPS.search(metric)
 
 
 def _shared_headline(a: Sequence[Result], b: Sequence[Result]) -> str | None:

@@ -10,7 +10,7 @@ import msgspec
 
 from llmdyno.analysis.comparison import figures, headline_of
 from llmdyno.analysis.selection import require_runs
-from llmdyno.analysis.soundness import conducts_of, left_out_text
+from llmdyno.analysis.soundness import conducts_of, edit_among, left_out_text
 from llmdyno.analysis.statistics import FIRST_LOOK
 from llmdyno.commands.run import plan_run
 from llmdyno.commands.sweep import SweepRequest, list_sweep, plan_sweep
@@ -85,6 +85,8 @@ def lacking_figures(runs: list[Run]) -> Iterator[Notice]:
             yield notice(
                 "unsound-baseline", f"{left_out} A sound build cannot be called the same as that: save it anew."
             )
+        if edit := edit_among([result]):
+            yield notice("unsound-baseline", f"{edit} The gate gives no verdict against that: save it anew.")
         if metric == WALL_TIME:
             message = f"{result.model}'s script reports no speed, and by its wall time the gate never says `same`."
             yield notice("wall-time-only", f"{message} Have it write one to $LLMDYNO_METRICS_FILE.")

@@ -8,6 +8,7 @@ from llmdyno.analysis.bisection import Boundary, State, find_boundary
 from llmdyno.analysis.comparison import Goal, MetricChoice
 from llmdyno.analysis.judging import Evidence
 from llmdyno.analysis.outputs import outputs_of
+from llmdyno.analysis.soundness import edit_among
 from llmdyno.analysis.statistics import Comparison
 from llmdyno.execute.prepare import image_key
 from llmdyno.orchestrator.series import Contest, Launcher
@@ -18,6 +19,11 @@ from llmdyno.results.verdicts import Verdict
 
 class GivenUp(Exception):
     """The search cannot go on."""
+
+
+def _require_unedited(runs: list[Run]) -> None:
+    if edit := edit_among(run.result for run in runs):
+        raise GivenUp(f"{edit} Bisect again.")
 
 
 @dataclass
@@ -132,6 +138,7 @@ class Search:
         runs = self.launcher.launch_once(name)
         if not runs or runs[0].result.status == "interrupted":
             raise GivenUp("The budget is spent, or the card was lost.")
+        _require_unedited(runs)
         failure = runs[0].result.failure
         fault = f"{failure['cause']}: {failure['evidence']}" if failure else None
         if fault is None and index != self.first:
@@ -161,6 +168,8 @@ class Search:
     def _race(self, a: str, b: str, earlier_b: list[Run] | None = None) -> Race:
         contest = Contest(a, b, self.jobs[0].points[0], earlier_b or [])
         self.launcher.settle([contest], self._clear_of_the_end)
+        for runs in self.launcher.sides(contest):
+            _require_unedited(runs)
         race = Race(contest, self.launcher.verdicts(contest))
         too_few = any(comparison.interval is None for comparison in contest.comparisons.values())
         if too_few or not all(self.launcher.sides(contest)) or self.launcher.session.batch.unfinished():

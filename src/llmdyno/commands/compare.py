@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from llmdyno.analysis.comparison import Criteria, Method
-from llmdyno.analysis.concluded import judge_batch, stored_plan
 from llmdyno.analysis.judging import overall
 from llmdyno.analysis.rejudging import Judgement, judge_sequential, judge_stored, sides_of
 from llmdyno.analysis.selection import require_runs, select_runs
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import EXIT_OK, InputError, notice
+from llmdyno.orchestrator.concluded import judge_batch, require_every_run, stored_plan
 from llmdyno.report.comparison import print_comparison
 from llmdyno.report.console import json_wanted, print_json, warn
 from llmdyno.results.baselines import Baselines
@@ -48,6 +48,8 @@ def _judge_again(name: str, criteria: Criteria, gpus: Sequence[str], models: Seq
     batch = selection.runs[-1].result.batch
     runs = [run for run in selection.runs if run.result.batch == batch]
     plan = stored_plan(runs[0])
+    if plan and runs[0].result.series is not None:
+        require_every_run(runs)
     judgement = judge_batch(runs, plan, criteria) if plan else None
     if judgement is None:
         pairs = sides_of(runs)

@@ -63,7 +63,7 @@ def drive(session: Session) -> Conclusion:
         verdicts += launcher.verdicts(entry) if isinstance(entry, Contest) else [entry]
     for verdict in verdicts:
         hold_to_baseline(verdict, name)
-    show_runs(pooled(session.batch.runs()))
+    show_runs(pooled(session.batch.runs()), analyses=session.names_kernels)
     print_gate(name, verdicts)
 
     inherited = [warning for verdict in verdicts for warning in verdict.warnings]

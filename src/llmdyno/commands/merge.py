@@ -14,11 +14,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from llmdyno.analysis.concluded import conclusions_of, verdicts_of
 from llmdyno.analysis.selection import select_runs
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Notice, notice
 from llmdyno.files import regular_files, write_atomically
+from llmdyno.orchestrator.concluded import conclusions_of, verdicts_of
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.results import merging
 from llmdyno.results.archives import CHUNK, TooLarge, Unpacker

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmdyno.analysis.concluded import verdicts_of
 from llmdyno.analysis.selection import Selection, require_runs
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, suggest
 from llmdyno.files import write_atomically
+from llmdyno.orchestrator.concluded import verdicts_of
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.results.store import RESULT, Run
 from llmdyno.results.verdicts import Verdict

@@ -25,7 +25,7 @@ from llmdyno.orchestrator.session import Session, Stopped
 from llmdyno.orchestrator.start import detach
 from llmdyno.plan.job import Job
 from llmdyno.report.console import json_wanted, print_json, say
-from llmdyno.workloads.script import edited_files
+from llmdyno.workloads.script import edit_warnings
 
 STOP_WAIT_S = 180
 RECENT = 10  # an older batch is resumed only by name
@@ -110,14 +110,12 @@ def _warn_of_lost_jobs(session: Session) -> None:
 
 
 def _warn_of_edits(session: Session) -> None:
-    """A job runs its script as it is now, while its result names the one that was planned."""
     batch = session.batch
     jobs = _may_still_run(batch)
-    for inputs, job in {tuple(job.inputs.values()): job for job in jobs if job.script}.items():
-        for name in edited_files(job.points[0], job.inputs, Workspace(Path(batch.plan.folders["workspace"]))):
-            message = f"{name} was edited after the batch was planned, so later launches may do other work."
-            session.warn(notice("script-edited", message))
-            session.executor.shared.edits.setdefault(inputs, []).append(notice("script-edited", message))
+    workspace = Workspace(Path(batch.plan.folders["workspace"]))
+    for job in {tuple(job.inputs.values()): job for job in jobs if job.script}.values():
+        for warning in edit_warnings(job.points[0], job.inputs, workspace):
+            session.warn(warning)
 
 
 def _check_runtimes(session: Session) -> None:

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from llmdyno.errors import DynoError, Failure, Unreachable, notice
+from llmdyno.config.workspace import Workspace
+from llmdyno.errors import DynoError, Failure, Notice, Unreachable, notice
 from llmdyno.execute import host_trouble, steps
 from llmdyno.execute.blame import blame
 from llmdyno.execute.card_check import drop_dead_cards
@@ -32,6 +33,7 @@ from llmdyno.results.host import read_facts
 from llmdyno.results.store import link_newest
 from llmdyno.worker import protocol
 from llmdyno.worker.scrub import scrub
+from llmdyno.workloads.script import edit_warnings
 
 RETRY_PAUSE_S = 2
 T = TypeVar("T")
@@ -72,7 +74,9 @@ class Launcher:
     def carry_out(self, step: Step) -> bool:
         """Says whether it is a server that was left running. Raises HostTrouble if the host's state stopped it."""
         reattached = self.history.open is not None
+        edits = []
         if not reattached:
+            edits = self._edits()
             self._start(step)
         if self.history.open is None:
             return False
@@ -90,10 +94,16 @@ class Launcher:
             return True
         # A launch that was running when its workspace moved could not write its end in the new place.
         record = self._collect(launch, follower, ending, unwatched or launch.was_moved)
-        if not reattached:
-            record.warnings += self.shared.edits.get(tuple(self.job.inputs.values()), [])
+        if not reattached:  # else the edit may have come long after its end
+            record.warnings += edits or self._edits()
         self._close(record)
         return False
+
+    def _edits(self) -> list[Notice]:
+        if not self.job.script:
+            return []
+        workspace = Workspace(Path(self.batch.plan.folders["workspace"]))
+        return edit_warnings(self.job.points[0], self.job.inputs, workspace)
 
     def _tell(self, text: str) -> None:
         self.shared.listener(Phase(self.job, text))

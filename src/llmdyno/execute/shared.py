@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from llmdyno.errors import Failure, Notice
+from llmdyno.errors import Failure
 from llmdyno.execute.background import BackgroundWork
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.follow import Follower
@@ -36,7 +36,6 @@ class Shared:
     disks: DiskWatch
     dropped: dict[tuple[str | None, str | None], Failure] = field(default_factory=dict)  # by host and GPU key
     postponed: dict[str, Postponement] = field(default_factory=dict)  # by job
-    edits: dict[tuple[str, ...], list[Notice]] = field(default_factory=dict)  # since the plan, by a job's inputs
     followers: dict[str, Follower] = field(default_factory=dict)
     background: BackgroundWork = field(default_factory=BackgroundWork)
 

@@ -1,7 +1,7 @@
 """How a stored batch ended: its verdicts and its exit code. Nothing here launches or writes."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,25 +44,27 @@ def outcome_of(folder: Path, summary: Mapping[str, Any], batch: Batch | None = N
         outcome.conclusion = read_conclusion(folder)
     except InputError as error:
         outcome.warnings.append(notice("damaged-conclusion", error.message))
+    by_runs = exit_code_by_runs(summary["runs"], has_jobs=bool(summary["runs"]))
     driver = DRIVERS.get(summary["command"])
     if outcome.conclusion is None and driver and summary["state"] == "finished":
         if driver.judges:
             _judge_again(outcome, summary["batch"], batch)
         elif driver.exits_by_runs:
-            outcome.exit_code = _exit_code_by_runs(summary["runs"])
+            outcome.exit_code = by_runs
         elif exit_code_of := getattr(driver_of(summary["command"]), "exit_code_of", None):
             outcome.exit_code = exit_code_of(folder)
     if outcome.conclusion:
         outcome.exit_code = outcome.conclusion.exit_code
         if outcome.exit_code is None:
-            outcome.exit_code = _exit_code_by_runs(summary["runs"])
+            outcome.exit_code = by_runs
     return outcome
 
 
-def _exit_code_by_runs(counts: Mapping[str, int]) -> int:
-    if not counts:
+def exit_code_by_runs(statuses: Iterable[str], has_jobs: bool) -> int:
+    """Of a command that has no rule of its own."""
+    if not has_jobs:
         return EXIT_HOST_NOT_READY
-    return EXIT_OK if set(counts) == {"ok"} else EXIT_JOB_FAILED
+    return EXIT_OK if set(statuses) <= {"ok"} else EXIT_JOB_FAILED
 
 
 def _judge_again(outcome: Outcome, batch_id: str, batch: Batch | None) -> None:

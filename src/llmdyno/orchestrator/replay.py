@@ -19,10 +19,11 @@ from llmdyno.traces.stored import without_keeping
 class ReadOnlySession(Session):
     """It answers with the runs that there are."""
 
-    def __init__(self, batch: Batch, runs: list[Run]) -> None:
+    def __init__(self, batch: Batch, runs: list[Run], with_kernels: bool) -> None:
         super().__init__(Workspace.find(), batch, Vault(), hub_token=None)
         batch.restore_result = None  # which would write
         self.runs = runs
+        self.names_kernels = with_kernels
 
     def run(self, more: Sequence[Job] = ()) -> list[Run]:
         if more:
@@ -31,13 +32,13 @@ class ReadOnlySession(Session):
         return self.runs
 
 
-def replay(batch: Batch, runs: list[Run]) -> Conclusion:
+def replay(batch: Batch, runs: list[Run], with_kernels: bool = True) -> Conclusion:
     """Print the batch's ending again. Only for a command whose `drive` writes nothing by itself."""
     with without_keeping():
-        return driver_of(batch.plan.command).drive(ReadOnlySession(batch, runs))
+        return driver_of(batch.plan.command).drive(ReadOnlySession(batch, runs, with_kernels))
 
 
-def judge_again(batch: Batch) -> StoredConclusion:
+def judge_again(batch: Batch, with_kernels: bool = True) -> StoredConclusion:
     """The verdicts of a finished batch that stored none. Raises InputError, with the reason, if they cannot be had."""
     for job in batch.jobs:
         for point in job.points:
@@ -46,7 +47,7 @@ def judge_again(batch: Batch) -> StoredConclusion:
                 raise InputError(f"One of its runs is gone: {folder}.", "Put it back, or measure again.")
     unseen = io.StringIO()
     with redirect_stdout(unseen), redirect_stderr(unseen):
-        conclusion = replay(batch, batch.runs())
+        conclusion = replay(batch, batch.runs(), with_kernels)
     for verdict in conclusion.verdicts:
         verdict.batch = batch.id
     return StoredConclusion(

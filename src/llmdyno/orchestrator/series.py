@@ -91,7 +91,8 @@ class Launcher:
                 problem = str(error) if any(run.result.is_ok for run in a) else failure_text("A", a)
                 verdicts.append(without_figures(job, contest.point, "failed", problem, choice.name))
         # Traces are slow to read, and a gate has many that did not change.
-        if isinstance(contest.a, str) or any(comparison.differs for comparison in contest.comparisons.values()):
+        differs = any(comparison.differs for comparison in contest.comparisons.values())
+        if self.session.names_kernels and (isinstance(contest.a, str) or differs):
             name_kernels(verdicts, a, b)
         for verdict in verdicts:
             verdict.batch = self.session.batch.id
@@ -254,7 +255,7 @@ class Launcher:
 
     def _is_settled(self, contest: Contest, count: int, enough: Enough) -> bool:
         unclear = {goal: found for goal, found in contest.comparisons.items() if found.verdict == "inconclusive"}
-        if not unclear:
+        if not unclear or any(evidence.edit for evidence in self._evidence(contest)):
             return True
         if count == 1:
             return False

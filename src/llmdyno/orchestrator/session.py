@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_INTERRUPTED, EXIT_JOB_FAILED, EXIT_OK, HostError, Notice, notice
+from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_INTERRUPTED, HostError, Notice, notice
 from llmdyno.execute.batch import Batch
 from llmdyno.execute.restore import restore_result
 from llmdyno.execute.runtimes import Runtimes
 from llmdyno.execute.scheduler import Executor
 from llmdyno.orchestrator import kept_secrets
 from llmdyno.orchestrator.drivers import driver_of
+from llmdyno.orchestrator.outcome import exit_code_by_runs
 from llmdyno.orchestrator.terminal import surviving
 from llmdyno.plan.env import Vault
 from llmdyno.plan.job import Job
@@ -53,6 +54,7 @@ class Session:
         self.workspace, self.batch, self.vault = workspace, batch, vault
         self.runtimes = runtimes or Runtimes(batch.plan.folders)
         self.view = LiveView()
+        self.names_kernels = True  # in its verdicts, which takes reading the traces
         self.locate: Callable[[Job], Job] = lambda job: job  # a resume's finds the cards again
         self.executor = Executor(batch, self.runtimes, vault, hub_token, self.view.tell)
         batch.restore_result = self._restore_result
@@ -126,6 +128,7 @@ class Session:
         batch, plan, runs = self.batch, self.batch.plan, self.batch.runs()
         left = [job for job in batch.unfinished() if not (job.publish and batch.history[job.id].open)]
         skipped = [{"gpu": skip.gpu, "model": skip.model, "reason": skip.reason} for skip in plan.skipped]
+        exit_code = self._exit_code(conclusion, runs, left)
         if conclusion.stored:
             self._store(conclusion)
         report = self._write_report(runs, conclusion) if runs and conclusion.report else None
@@ -133,10 +136,12 @@ class Session:
         if any(files.values()):
             from llmdyno.report.ci_files import write_ci_files
 
-            paths = [Path(files[name]) if files.get(name) else None for name in ("summary", "junit", "artifacts")]
+            summary, junit, artifacts = (
+                Path(files[name]) if files.get(name) else None for name in ("summary", "junit", "artifacts")
+            )
             unstarted = [job for job in left if not batch.runs([job])]
             cut = [{"gpu": job.gpu.name, "model": job.model, "reason": "the batch was cut short"} for job in unstarted]
-            write_ci_files(batch.id, runs, skipped + cut, conclusion.verdicts, *paths)
+            write_ci_files(batch.id, runs, skipped + cut, conclusion.verdicts, summary, junit, artifacts, exit_code)
         if left or (conclusion.exit_code == EXIT_INTERRUPTED and plan.command != "serve"):
             say(f"Unfinished jobs: {len(left)}. To finish the batch: llmdyno resume {batch.id}")
         if json_wanted():
@@ -144,12 +149,16 @@ class Session:
             own = {"batch": batch.id, "runs": [run.to_json() for run in runs], "skipped": skipped}
             warnings = [*plan.warnings, *self.view.warnings]
             print_json(own | {"unfinished": unfinished, "warnings": warnings, "report": report} | conclusion.json)
+        return exit_code
+
+    def _exit_code(self, conclusion: Conclusion, runs: list[Run], left: list[Job]) -> int:
         if conclusion.exit_code is not None:
             return conclusion.exit_code
-        if not batch.jobs:
-            return EXIT_HOST_NOT_READY
-        lost = any(warning["code"] == "result-lost" for warning in self.view.warnings) and len(runs) < batch.run_count()
-        return EXIT_JOB_FAILED if left or lost or any(not run.result.is_ok for run in runs) else EXIT_OK
+        statuses = [run.result.status for run in runs] + ["unfinished"] * len(left)
+        was_lost = any(warning["code"] == "result-lost" for warning in self.view.warnings)
+        if was_lost and len(runs) < self.batch.run_count():
+            statuses.append("lost")
+        return exit_code_by_runs(statuses, has_jobs=bool(self.batch.jobs))
 
     def _say_what_stopped_jobs(self) -> None:
         """Their results say it too, unless the disk took none."""

@@ -25,15 +25,16 @@ def write_ci_files(
     summary: Path | None,
     junit: Path | None,
     artifacts: Path | None,
+    exit_code: int = 0,
 ) -> None:
     """Write those that are asked for. One that cannot be written is a warning: the results are safe already."""
     results = [run.result for run in runs]
-    summarize = partial(render_summary, batch_id, results, skipped, verdicts)
+    summarize = partial(render_summary, batch_id, results, skipped, verdicts, exit_code=exit_code)
     writers: list[tuple[Path | None, Callable[[Path], None]]] = [
         (summary, lambda path: _append(path, partial(summarize, analyses=_analyses(runs)))),
         (artifacts, lambda path: _copy_batch(batch_id, runs, path)),
         # Last, so that whoever finds it knows that the others are whole.
-        (junit, lambda path: write_atomically(path, render_junit(batch_id, results, skipped, verdicts))),
+        (junit, lambda path: write_atomically(path, render_junit(batch_id, results, skipped, verdicts, exit_code))),
     ]
     for path, write in writers:
         try:

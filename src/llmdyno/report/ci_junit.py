@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from llmdyno.report.ci_summary import Record, case_name, verdict_names
+from llmdyno.report.ci_summary import Record, case_name, exit_text, verdict_names
 from llmdyno.report.columns import failure_of, remarks_of
 from llmdyno.results.result import Result
 from llmdyno.results.verdicts import Verdict
@@ -17,7 +17,11 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def render_junit(
-    batch_id: str, results: Sequence[Result], skipped: Sequence[Record], verdicts: Sequence[Verdict]
+    batch_id: str,
+    results: Sequence[Result],
+    skipped: Sequence[Record],
+    verdicts: Sequence[Verdict],
+    exit_code: int = 0,
 ) -> str:
     suites: defaultdict[str, list[Element]] = defaultdict(list)
     for result in results:
@@ -28,6 +32,11 @@ def render_junit(
         suites[str(entry.get("gpu") or "plan")].append(case)
     for verdict, name in zip(verdicts, verdict_names(verdicts), strict=True):
         suites["regression gate"].append(_gate_case(verdict, name))
+    is_red = any(case[0].tag in ("failure", "error") for cases in suites.values() for case in cases)
+    if exit_code and not is_red:
+        case = Element("testcase", name="exit code")
+        SubElement(case, "error", type="exit-code", message=exit_text(exit_code, verdicts))
+        suites["batch"].append(case)
 
     root = Element("testsuites", name=f"llmdyno {batch_id}")
     for name, cases in suites.items():

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from llmdyno.errors import EXIT_HOST_NOT_READY, EXIT_INTERRUPTED
 from llmdyno.metrics import format_figure
 from llmdyno.report.columns import left_out_text, marks, metric_columns, point_mark, remarks_of
 from llmdyno.report.markup import escape, remark_tables, titled_table
@@ -33,6 +34,16 @@ def verdict_names(verdicts: Sequence[Verdict]) -> list[str]:
     return names
 
 
+def exit_text(exit_code: int, verdicts: Sequence[Verdict]) -> str:
+    text = f"llmdyno ended with exit code {exit_code}."
+    words = {verdict.verdict for verdict in verdicts if not verdict.passed}
+    if exit_code in (EXIT_HOST_NOT_READY, EXIT_INTERRUPTED):
+        return f"{text} The batch did not run to its end."
+    if words == {"inconclusive"}:
+        return f"{text} A verdict is inconclusive."
+    return text
+
+
 def render_summary(
     batch_id: str,
     results: Sequence[Result],
@@ -40,6 +51,7 @@ def render_summary(
     verdicts: Sequence[Verdict],
     room: int,
     analyses: Iterable[tuple[Result, str]] = (),
+    exit_code: int = 0,
 ) -> str:
     title = next((result.label for result in results if result.label), "llmdyno")
     counts = Counter(result.status for result in results) + Counter(skipped=len(skipped))
@@ -47,6 +59,8 @@ def render_summary(
     images = dict.fromkeys(result.setup.image for result in results if result.setup.image)
     on = f" on {', '.join(images)}" if images else ""
     lines = [f"## {escape(title)}", "", escape(f"Batch {batch_id}{on}: {tally}."), ""]
+    if exit_code:
+        lines += [f"❌ {exit_text(exit_code, verdicts)}", ""]
     lines += titled_table("Failures", ["GPU", "Model", "Cause", "Evidence", "Advice"], _failures(results))
     lines += titled_table("Regression gate", ["GPU", "Model", "Verdict", "Detail"], _verdicts(verdicts))
     lines += _results_table(results)

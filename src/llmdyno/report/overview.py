@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from llmdyno.analysis.pareto import load_level, tradeoffs
-from llmdyno.analysis.soundness import allowed, conducts_of, find_fault
+from llmdyno.analysis.soundness import allowed, conducts_of, edit_among, find_fault
 from llmdyno.analysis.statistics import compare_samples
 from llmdyno.metrics import direction
 from llmdyno.report.columns import engine_of, load_text
@@ -175,7 +175,8 @@ class Overview:
         if old.figures and new.figures and min(*old.figures, *new.figures) > 0:
             comparison = compare_samples(old.figures, new.figures, higher_is_better=higher_is_better)
             ratio = comparison.ratio
-            if allowed(comparison.verdict, find_fault(old, new, metric, higher_is_better)):
+            fault = find_fault(old, new, metric, higher_is_better)
+            if allowed(comparison.verdict, fault) and not edit_among((before, newest)):
                 verdict = comparison.verdict
         return History(newest.model, work_text(newest.point), indexes[-HISTORY_LENGTH:], ratio, verdict)
 

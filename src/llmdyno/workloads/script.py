@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from llmdyno.config.models import ModelEntry
 from llmdyno.config.workspace import DEFAULTS, Workspace
-from llmdyno.errors import InputError, suggest
+from llmdyno.errors import InputError, Notice, notice, suggest
 from llmdyno.metrics import direction
 from llmdyno.stored import Json
 from llmdyno.text import read_text
@@ -17,7 +18,7 @@ from llmdyno.worker.secret_shapes import is_secret_name
 from llmdyno.workloads.base import SOURCE_KEY, Point, Prepared, Workload, is_measured
 from llmdyno.workloads.offline import window_of
 from llmdyno.workloads.options import WorkOptions
-from llmdyno.workloads.script_files import content_digest, source_digests
+from llmdyno.workloads.script_files import content_digest, data_digests, source_digests
 
 if TYPE_CHECKING:
     from llmdyno.workloads.subject import Subject
@@ -27,6 +28,7 @@ ENTRY = "run_model.py"  # the usual entry under scripts/container/, which hands 
 SCRIPT, PROMPTS, PICTURES, MODEL, REQUIREMENTS = "<script>", "<prompts>", "<pictures>", "<model>", "<requirements>"
 _NOT_A_SCRIPTS_OWN = re.compile(r"script_s|startup_s|duration|joules_.*|.*_[jw]")
 WALL_TIME = "script_s"  # its whole life, start-up included
+EDITED = "script-edited"  # the warning of a launch that may have done other work than its point says
 _LOOP_RATE = "iterations_per_s"
 # The last line of the runners that vLLM-Profiling has.
 _TOTAL_RUNTIME = re.compile(r"Total runtime: *(\d{1,9}(?:\.\d{1,20})?) ?s(?:econds)? for (\d{1,12}) iterations?\b")
@@ -37,11 +39,14 @@ class ScriptPoint(Point, kw_only=True):
     """Its length defines the work too: only the script knows what its figures would be over another."""
 
     ALWAYS_WRITTEN: ClassVar = (*Point.ALWAYS_WRITTEN, "duration_s", "iterations")
+    INCIDENTAL: ClassVar = Point.INCIDENTAL | {"data_files"}
 
     duration_s: float | None = None
     iterations: int | None = None
     # The first release recorded none of these.
     sources: dict[str, str] = {}  # digests of the script and of what it imports from beside it, by name
+    # Digests of the other files beside it that it names. It may write them, so they are no part of its identity.
+    data_files: dict[str, str] = {}
     prompts_digest: str | None = None
     pictures_digest: str | None = None
     variables: dict[str, str] = {}  # those that set its sampling
@@ -128,13 +133,24 @@ def sampling_variables(env: Mapping[str, str | None]) -> dict[str, str]:
 
 def _add_identity(point: ScriptPoint, options: WorkOptions, subject: "Subject", files: dict[str, Path]) -> None:
     scripts = [files.get(SCRIPT), _find_runner(subject.workspace, subject.model, options)]
-    point.sources = source_digests(list(filter(None, scripts)), subject.workspace.root / "scripts" / "container")
+    shared_folder = subject.workspace.root / "scripts" / "container"
+    point.sources = source_digests(list(filter(None, scripts)), shared_folder)
+    point.data_files = data_digests(list(filter(None, scripts)), shared_folder)
     point.variables = sampling_variables({name: value.text for name, value in subject.env.items()})
     point.arguments = list(options.script_arguments or ())
     if PROMPTS in files:
         point.prompts_digest = subject.files.digest(files[PROMPTS])
     if not files[PICTURES].is_relative_to(DEFAULTS):
         point.pictures_digest = subject.files.digest(files[PICTURES])
+
+
+def edit_warnings(point: Point, inputs: Mapping[str, str], workspace: Workspace) -> list[Notice]:
+    """A job runs its script as it is now, while its result names the one that was planned."""
+    warnings = []
+    for name in edited_files(point, inputs, workspace):
+        message = f"{name} was edited after the batch was planned, so later launches may do other work."
+        warnings.append(notice(EDITED, message))
+    return warnings
 
 
 def edited_files(point: Point, inputs: Mapping[str, str], workspace: Workspace) -> list[str]:
@@ -145,19 +161,21 @@ def edited_files(point: Point, inputs: Mapping[str, str], workspace: Workspace) 
     folders = (script.parent, shared_folder / "runners", shared_folder, DEFAULTS / "scripts" / "container" / "runners")
     edited = []
     for name, digest in point.sources.items():
-        if not any(_has_digest(folder / name, digest) for folder in folders):
+        if _differs([folder / name for folder in folders], digest):
             edited.append(name)
     for key, stored in ((PROMPTS, point.prompts_digest), (PICTURES, point.pictures_digest)):
-        if stored and not _has_digest(Path(inputs[key]), stored):
+        if stored and _differs([Path(inputs[key])], stored):
             edited.append(Path(inputs[key]).name)
     return edited
 
 
-def _has_digest(path: Path, digest: str) -> bool:
-    try:
-        return content_digest(path) == digest
-    except InputError:
-        return False
+def _differs(places: list[Path], digest: str) -> bool:
+    """A file that is gone is no edit: its workspace may have moved, and a launch that needs it fails by itself."""
+    found = []
+    for place in places:
+        with suppress(InputError):
+            found.append(content_digest(place))
+    return bool(found) and digest not in found
 
 
 def find_script(workspace: Workspace, model: ModelEntry, options: WorkOptions) -> Path | None:

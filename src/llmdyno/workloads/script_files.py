@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 from llmdyno.errors import InputError
@@ -12,15 +13,45 @@ from llmdyno.files import regular_files
 
 _DIGITS = 16
 _MAX_SOURCE_BYTES = 2**22  # a larger file is data, and is not searched for imports
+_MAX_DATA_BYTES = 2**26  # a larger file goes by its size
+_DATA_NAME = re.compile(r"[\w./-]{1,200}\.\w{1,10}\b")
 _SOURCE_NAME = re.compile(r"[\w./-]{1,200}\.(?:py|sh)\b")
 
 
 def source_digests(scripts: Sequence[Path], shared_folder: Path) -> dict[str, str]:
     """Of the scripts and all that they import, by name. Only their own folders and `shared_folder` are searched."""
+    files = _source_files(scripts, _roots(scripts, shared_folder))
+    return {name: content_digest(file) for name, file in files.items()}
+
+
+def data_digests(scripts: Sequence[Path], shared_folder: Path) -> dict[str, str]:
+    """Of the other files in those folders whose names stand in the sources."""
+    roots = _roots(scripts, shared_folder)
+    sources = _source_files(scripts, roots).values()
+    digests = {}
+    for source in sources:
+        if not os.access(source, os.R_OK) or source.stat().st_size > _MAX_SOURCE_BYTES:
+            continue
+        names = dict.fromkeys(_DATA_NAME.findall(source.read_text(encoding="utf-8", errors="replace")))
+        for name, folder in product(names, dict.fromkeys([source.parent, *roots])):
+            file = Path(os.path.normpath(folder / name.lstrip("/")))
+            root = next((root for root in roots if file.is_relative_to(root)), None)
+            if root and os.path.isfile(file) and os.access(file, os.R_OK) and file not in sources:
+                size = file.stat().st_size
+                digest = content_digest(file) if size <= _MAX_DATA_BYTES else f"{size} bytes"
+                digests[file.relative_to(root).as_posix()] = digest
+    return digests
+
+
+def _roots(scripts: Sequence[Path], shared_folder: Path) -> list[Path]:
     roots = list(dict.fromkeys(script.parent for script in scripts))
     if any(root.is_relative_to(shared_folder) for root in roots):
         roots.append(shared_folder)
-    digests: dict[str, str] = {}
+    return roots
+
+
+def _source_files(scripts: Sequence[Path], roots: list[Path]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
     seen: set[Path] = set()
     waiting = list(scripts)
     while waiting:
@@ -30,11 +61,11 @@ def source_digests(scripts: Sequence[Path], shared_folder: Path) -> dict[str, st
             continue
         seen.add(file)
         name = file.relative_to(root).as_posix()
-        while name in digests:  # a module of the shared folder has the name of one beside the script
+        while name in files:  # a module of the shared folder has the name of one beside the script
             name = f"../{name}"
-        digests[name] = content_digest(file)
+        files[name] = file
         waiting += _used_by(file, roots)
-    return digests
+    return files
 
 
 def content_digest(path: Path) -> str:
@@ -53,7 +84,7 @@ def content_digest(path: Path) -> str:
 
 
 def _used_by(file: Path, roots: list[Path]) -> list[Path]:
-    if file.stat().st_size > _MAX_SOURCE_BYTES:
+    if not os.access(file, os.R_OK) or file.stat().st_size > _MAX_SOURCE_BYTES:
         return []
     source = file.read_bytes()
     folders = [file.parent, *roots]

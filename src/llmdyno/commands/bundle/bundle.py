@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from llmdyno.analysis.concluded import verdicts_of
 from llmdyno.commands.bundle.readme import render_readme
 from llmdyno.commands.bundle.rerun import Rerun, plan_rerun
 from llmdyno.commands.bundle.scrub import Scrubber
@@ -18,6 +17,7 @@ from llmdyno.config.prompts import PICTURE_ENDINGS
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import InputError, Notice, notice
 from llmdyno.files import open_untrusted, regular_files, safe_name
+from llmdyno.orchestrator.concluded import verdicts_of
 from llmdyno.report.console import json_wanted, print_json, say, warn
 from llmdyno.report.verdicts import VerdictIndex
 from llmdyno.results.store import RESULT, Run, find_runs, parse_result

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from llmdyno.analysis.concluded import verdicts_of
 from llmdyno.commands.show.endings import show_ending
 from llmdyno.commands.show.finding import Part, find
 from llmdyno.config.workspace import Workspace
 from llmdyno.errors import Notice, notice
 from llmdyno.execute.batch import Batch
+from llmdyno.orchestrator.concluded import verdicts_of
 from llmdyno.orchestrator.drivers import DRIVERS, title_of
 from llmdyno.orchestrator.outcome import Outcome, outcome_of
 from llmdyno.report.bench_text import show_bench

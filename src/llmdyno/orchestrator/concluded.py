@@ -2,25 +2,27 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from llmdyno.analysis.comparison import Criteria, Method
-from llmdyno.analysis.judging import overall
 from llmdyno.analysis.rejudging import Judgement, against_baseline, judge_sequential, sides_of, with_criteria
-from llmdyno.errors import EXIT_BAD_INPUT, InputError, Notice, notice
+from llmdyno.errors import InputError, Notice, notice
 from llmdyno.files import open_untrusted, safe_name
+from llmdyno.orchestrator.drivers import DRIVERS
 from llmdyno.results.store import Run
 from llmdyno.results.verdicts import (
     MERGED_BATCHES,
     StoredConclusion,
     Verdict,
-    comparison_exit_code,
-    gate_exit_code,
     hold_to_baseline,
     read_conclusion,
 )
 from llmdyno.stored import Json
+
+if TYPE_CHECKING:
+    from llmdyno.execute.batch import Batch
 
 
 class StoredPlan(msgspec.Struct):
@@ -73,8 +75,34 @@ def stored_plan(run: Run) -> StoredPlan | None:
     return None
 
 
-def judge_batch(runs: Sequence[Run], plan: StoredPlan, asked: Criteria, with_kernels: bool = True) -> Judgement | None:
-    """Judge the runs of one A/B or gate again. None for a batch of another kind."""
+def _batch_of(run: Run) -> "Batch | None":
+    """None if the run has been copied without it."""
+    folder = _batch_folders(run)[0]
+    if not (folder / "plan.json").is_file():
+        return None
+    from llmdyno.execute.batch import Batch
+
+    return Batch.open(folder.parent.parent, folder.name)
+
+
+def require_every_run(runs: Sequence[Run]) -> None:
+    """Of these runs' models and GPUs, in their batch. Without its failed runs, a side would look sound."""
+    batch = _batch_of(runs[0])
+    if batch is None:
+        return
+    ids = {run.result.id for run in runs}
+    cases = {(run.result.gpu, run.result.model) for run in runs}
+    for job in batch.jobs:
+        if (job.gpu.name, job.model) not in cases or not batch.history[job.id].statuses:
+            continue
+        for folder in (batch.run_folder(job, point) for point in job.points):
+            if folder.name not in ids:
+                message = f"A verdict rests on all runs of batch {batch.id}, and {folder} is not among these."
+                raise InputError(message, "Name the whole batch. If the run is gone, put it back or measure again.")
+
+
+def judge_batch(runs: Sequence[Run], plan: StoredPlan, asked: Criteria) -> Judgement | None:
+    """Judge the runs of one A/B or gate by other criteria. None for a batch of another kind."""
     if plan.command == "compare_setups":
         pairs = sides_of(runs)
     elif plan.command == "gate":
@@ -84,7 +112,7 @@ def judge_batch(runs: Sequence[Run], plan: StoredPlan, asked: Criteria, with_ker
     if not pairs:
         return None
     method = with_criteria(Method.from_json(plan.state["method"]), asked)
-    judgement = judge_sequential(pairs, method, with_kernels)
+    judgement = judge_sequential(pairs, method)
     for verdict in judgement.verdicts:
         verdict.batch = runs[0].result.batch
         if plan.command == "gate":
@@ -104,32 +132,20 @@ def _conclusion(batch: str, runs: list[Run]) -> StoredConclusion | None:
         conclusion = read_conclusion(folder)
         if conclusion and conclusion.batch == batch:
             return conclusion
-    return _judged_anew(batch, runs[0])
+    return _judged_anew(runs[0])
 
 
-def _judged_anew(batch_id: str, run: Run) -> StoredConclusion | None:
+def _judged_anew(run: Run) -> StoredConclusion | None:
     """The first release stored no verdicts, but all that they follow from."""
-    plan, folder = stored_plan(run), _batch_folders(run)[0]
-    if plan is None or plan.command not in ("compare_setups", "gate") or not folder.is_dir():
+    plan = stored_plan(run)
+    if plan is None or plan.command not in DRIVERS or not DRIVERS[plan.command].judges:
         return None
-    from llmdyno.execute.batch import Batch
+    batch = _batch_of(run)
+    if batch is None or not batch.concluded or batch.unfinished():
+        return None
+    from llmdyno.orchestrator.replay import judge_again
 
-    batch = Batch.open(folder.parent.parent, batch_id)
-    if not batch.concluded:
-        return None
     try:
-        judgement = judge_batch(batch.runs(), plan, Criteria(), with_kernels=False)
-    except InputError:  # a side has no figures, or the baseline is gone: the runs still show all that there is
+        return judge_again(batch, with_kernels=False)
+    except InputError:  # a run or the baseline is gone: the runs still show all that there is
         return None
-    if judgement is None:
-        return None
-    verdicts = judgement.verdicts
-    if plan.command == "gate":
-        answer = {"baseline": plan.state["baseline"], "verdicts": [verdict.to_json() for verdict in verdicts]}
-        exit_code = gate_exit_code(verdicts, plan.state["strict"])
-        if any(isinstance(reference, str) for reference in plan.state["references"]):
-            exit_code = exit_code or EXIT_BAD_INPUT  # the baseline lacked a job
-    else:
-        answer = overall(verdicts, judgement.warnings)
-        exit_code = comparison_exit_code(verdicts, plan.state["fail_if_slower"])
-    return StoredConclusion(batch=batch_id, exit_code=exit_code, verdicts=verdicts, answer=answer)

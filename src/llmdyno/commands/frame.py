@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from llmdyno.analysis.concluded import verdicts_of
 from llmdyno.analysis.selection import select_runs
+from llmdyno.orchestrator.concluded import verdicts_of
 from llmdyno.report.rows import IDENTITY, METRICS_GROUP, Table
 
 if TYPE_CHECKING:
