@@ -15,6 +15,7 @@ from llmdyno.report.overview import Overview
 from llmdyno.results.baselines import Baselines, save
 from llmdyno.results.result import Launch
 from llmdyno.results.store import Run
+from llmdyno.results.verdicts import comparison_exit_code
 from tests.numbers.made_batch import (
     REQUESTS,
     TOKENS,
@@ -212,6 +213,20 @@ def test_a_sure_loss_of_accuracy_does_not_pass_in_silence(accuracy, codes, logs)
     b = stored(logs, job(id="b"), [sound(accuracy=accuracy)] * 5)
     [verdict] = judge_stored(a, b, Criteria((MetricChoice("accuracy", "higher"),))).verdicts
     assert (verdict.verdict, [warning["code"] for warning in verdict.warnings]) == ("same", codes)
+
+
+@pytest.mark.parametrize(("speed", "exit_code"), [(80, 1), (100, 0), (120, 0)])
+def test_a_crash_of_a_does_not_let_a_slower_b_through(speed, exit_code, logs):
+    a, b = stored(logs, job(id="a"), [*[sound()] * 5, ended()]), stored(logs, job(id="b"), [sound(speed)] * 5)
+    verdicts = judge_stored(a, b, Criteria()).verdicts
+    assert comparison_exit_code(verdicts, fail_if_slower=True) == exit_code
+    assert comparison_exit_code(verdicts, fail_if_slower=False) == 0
+
+
+def test_the_side_that_lacks_the_headline_is_the_one_blamed(logs):
+    a = stored(logs, job(id="a"), [Launch(metrics={"median_ttft_ms": 40})])
+    with pytest.raises(InputError, match="A gave too few figures"):
+        judge_stored(a, stored(logs, job(id="b"), [sound()]), Criteria((MetricChoice("median_ttft_ms"),)))
 
 
 def test_sides_that_fail_equally_often_get_their_verdict(logs):

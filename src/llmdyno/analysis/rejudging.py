@@ -142,5 +142,7 @@ def _no_figures(a: Sequence[Run], b: Sequence[Run], criteria: Criteria) -> Input
     goals, lacking = criteria.goals(a)
     if not goals:
         return next(iter(lacking.values()))
-    verdict = no_verdict(Evidence.of(a, b, goals[0]), failure_text("B", b, goals[0].metric))
+    evidence = Evidence.of(a, b, goals[0])
+    side, runs = ("B", b) if evidence.a_conduct.figures else ("A", a)
+    verdict = no_verdict(evidence, failure_text(side, runs, goals[0].metric))
     return InputError(verdict.message, "Mend that, or name another metric with --metric.")

@@ -118,7 +118,17 @@ def comparison_exit_code(verdicts: Sequence[Verdict], fail_if_slower: bool) -> i
     words = {verdict.verdict for verdict in verdicts}
     if "broken" in words or (fail_if_slower and "slower" in words):
         return EXIT_REGRESSION
+    if fail_if_slower and any(map(_may_hide_a_slowdown, verdicts)):
+        return EXIT_JOB_FAILED
     return EXIT_JOB_FAILED if "failed" in words else EXIT_OK
+
+
+def _may_hide_a_slowdown(verdict: Verdict) -> bool:
+    """A's failures voided a verdict in which B came out worse by more than the threshold."""
+    if verdict.at_fault != "A" or verdict.verdict != "inconclusive" or verdict.ratio is None:
+        return False
+    loss = 1 - verdict.ratio if verdict.better == "higher" else verdict.ratio - 1
+    return loss > (verdict.threshold or 0)
 
 
 def gate_exit_code(verdicts: Sequence[Verdict], strict: bool) -> int:
