@@ -81,7 +81,7 @@ def test_nvidia_cards_are_read_from_nvidia_smi(hosts, tmp_path):
 
         assert (gpu.device, gpu.pci, gpu.arch, gpu.memory_bytes) == (UUID, "0000:19:00.0", "sm_90", 81559 * 2**20)
         assert machine.drivers["nvidia"] == "580.65.06"
-        assert site.strangers((gpu,), None, False)[0].endswith("(pid 1)")
+        assert site.other_processes((gpu,), None, False)[0].endswith("(pid 1)")
         assert "Unknown Error" in site.card_fault(gpu)
     finally:
         program.unlink()

@@ -219,9 +219,9 @@ def test_other_users_of_a_card_and_its_faults_are_seen(site, hosts):
         add_user(root, 128, drawing.pid)
         named = [f"sleep (pid {drawing.pid})"]
 
-        assert site.strangers(busy, None, False) == site.strangers(busy, 2**22, False) == named
-        assert site.strangers(busy, os.getpid(), False) == []
-        assert (site.strangers(drawn_on, None, False), site.strangers(drawn_on, None, True)) == ([], named)
+        assert site.other_processes(busy, None, False) == site.other_processes(busy, 2**22, False) == named
+        assert site.other_processes(busy, os.getpid(), False) == []
+        assert (site.other_processes(drawn_on, None, False), site.other_processes(drawn_on, None, True)) == ([], named)
     finally:
         drawing.kill()
         drawing.wait()

@@ -11,7 +11,7 @@ from llmdyno.analysis.outputs import outputs_of
 from llmdyno.analysis.soundness import edit_among
 from llmdyno.analysis.statistics import Comparison
 from llmdyno.execute.prepare import image_key
-from llmdyno.orchestrator.series import Contest, Launcher
+from llmdyno.orchestrator.series import ABTest, Launcher
 from llmdyno.plan.job import Job
 from llmdyno.results.store import Run
 from llmdyno.results.verdicts import Verdict
@@ -36,7 +36,7 @@ class Finding:
 
 @dataclass
 class Race:
-    contest: Contest
+    ab_test: ABTest
     verdicts: list[Verdict]
 
     @property
@@ -166,13 +166,13 @@ class Search:
         return None
 
     def _race(self, a: str, b: str, earlier_b: list[Run] | None = None) -> Race:
-        contest = Contest(a, b, self.jobs[0].points[0], earlier_b or [])
-        self.launcher.settle([contest], self._clear_of_the_end)
-        for runs in self.launcher.sides(contest):
+        ab_test = ABTest(a, b, self.jobs[0].points[0], earlier_b or [])
+        self.launcher.settle([ab_test], self._clear_of_the_end)
+        for runs in self.launcher.sides(ab_test):
             _require_unedited(runs)
-        race = Race(contest, self.launcher.verdicts(contest))
-        too_few = any(comparison.interval is None for comparison in contest.comparisons.values())
-        if too_few or not all(self.launcher.sides(contest)) or self.launcher.session.batch.unfinished():
+        race = Race(ab_test, self.launcher.verdicts(ab_test))
+        too_few = any(comparison.interval is None for comparison in ab_test.comparisons.values())
+        if too_few or not all(self.launcher.sides(ab_test)) or self.launcher.session.batch.unfinished():
             raise GivenUp("The budget is spent, or the card was lost.")
         return race
 
@@ -185,7 +185,7 @@ class Search:
 
     def _follow_the_drops(self, ends: Race) -> None:
         """From here on, only the metrics that are worse in the last image are judged."""
-        slower = {goal: found for goal, found in ends.contest.comparisons.items() if found.verdict == "slower"}
+        slower = {goal: found for goal, found in ends.ab_test.comparisons.items() if found.verdict == "slower"}
         if not slower:
             return
         self.drops = {goal.metric: found.ratio for goal, found in slower.items()}
@@ -209,7 +209,7 @@ class Search:
 
     def _is_slow(self, index: int) -> State:
         race = self._race(self._series(self.first), self._series(index, fresh=True))
-        comparisons = race.contest.comparisons
+        comparisons = race.ab_test.comparisons
         if not comparisons and not race.blames("B"):
             raise GivenUp(f"The oldest image no longer runs: {race.message}")
         if not race.b_gave_figures and self.drops:
@@ -228,7 +228,7 @@ class Search:
             self.confirmation = race = self._race(self._series(good, fresh=True), self._series(bad, fresh=True))
             if not self.drops:
                 return race.is_bad
-            if race.is_slower or (race.contest.comparisons and not race.blames("A")):
+            if race.is_slower or (race.ab_test.comparisons and not race.blames("A")):
                 return race.is_slower
         return False
 

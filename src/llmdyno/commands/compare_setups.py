@@ -10,7 +10,7 @@ from llmdyno.analysis.judging import overall
 from llmdyno.errors import InputError
 from llmdyno.orchestrator.facts import gather_facts
 from llmdyno.orchestrator.planner import Planner
-from llmdyno.orchestrator.series import Contest, Launcher
+from llmdyno.orchestrator.series import ABTest, Launcher
 from llmdyno.orchestrator.session import Conclusion, Session
 from llmdyno.orchestrator.start import make_plan, start
 from llmdyno.plan.facts import Facts
@@ -63,11 +63,11 @@ def _planner(models: list[str], side: Setup, options: LaunchOptions, other: Fact
 def drive(session: Session) -> Conclusion:
     plan = session.batch.plan
     launcher = Launcher(session, Method.from_json(plan.state["method"]))
-    contests = []
+    ab_tests = []
     for a, b in zip(plan.jobs[::2], plan.jobs[1::2], strict=True):
-        contests += [Contest(a.series or "", b.series or "", point) for point in b.points]
-    launcher.settle(contests)
-    verdicts = [verdict for contest in contests for verdict in launcher.verdicts(contest)]
+        ab_tests += [ABTest(a.series or "", b.series or "", point) for point in b.points]
+    launcher.settle(ab_tests)
+    verdicts = [verdict for ab_test in ab_tests for verdict in launcher.verdicts(ab_test)]
     warnings = [*plan.warnings, *session.view.warnings]
     show_problems([run for run in session.batch.runs() if run.result.failure])
     say()

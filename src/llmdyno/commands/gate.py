@@ -9,7 +9,7 @@ from llmdyno.commands.run import plan_run
 from llmdyno.commands.sweep import SweepRequest, list_sweep, plan_sweep
 from llmdyno.config.workspace import Workspace
 from llmdyno.orchestrator.gating import gated
-from llmdyno.orchestrator.series import Contest, Launcher, without_figures
+from llmdyno.orchestrator.series import ABTest, Launcher, without_figures
 from llmdyno.orchestrator.session import Conclusion, Session
 from llmdyno.orchestrator.start import start
 from llmdyno.plan.facts import Facts
@@ -57,10 +57,10 @@ def drive(session: Session) -> Conclusion:
     plan, name = session.batch.plan, session.batch.plan.state["baseline"]
     launcher = Launcher(session, Method.from_json(plan.state["method"]))
     entries = list(_entries(plan))
-    launcher.settle([entry for entry in entries if isinstance(entry, Contest)])
+    launcher.settle([entry for entry in entries if isinstance(entry, ABTest)])
     verdicts: list[Verdict] = []
     for entry in entries:
-        verdicts += launcher.verdicts(entry) if isinstance(entry, Contest) else [entry]
+        verdicts += launcher.verdicts(entry) if isinstance(entry, ABTest) else [entry]
     for verdict in verdicts:
         hold_to_baseline(verdict, name)
     show_runs(pooled(session.batch.runs()), analyses=session.names_kernels)
@@ -77,8 +77,8 @@ def drive(session: Session) -> Conclusion:
     return Conclusion(answer, verdicts, gate_exit_code(verdicts, strict) if verdicts else None, stored=True)
 
 
-def _entries(plan: Plan) -> Iterator[Contest | Verdict]:
-    """For each point of each job: its contest, or the verdict that the baseline lacks it."""
+def _entries(plan: Plan) -> Iterator[ABTest | Verdict]:
+    """For each point of each job: its A/B test, or the verdict that the baseline lacks it."""
     for job, stored in zip(plan.jobs, plan.state["references"], strict=True):
         references = references_of(stored, job.points[0].id)
         for point in job.points:
@@ -86,4 +86,4 @@ def _entries(plan: Plan) -> Iterator[Contest | Verdict]:
             if isinstance(found, str):
                 yield without_figures(job, point, "missing", found)
             else:
-                yield Contest(found, job.series or "", point)
+                yield ABTest(found, job.series or "", point)

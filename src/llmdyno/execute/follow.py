@@ -113,8 +113,8 @@ class Follower:
             self.beside.update(f"{note.get('model')} on {note.get('gpu')}" for note in notes)
             self.beside.update(filter(None, [self.downloading()]))
             # Asking for our own pid costs a call, so only when somebody is there.
-            if site.strangers(self.job.gpus, None, thorough) and (own := self.runtime.pid(self.handle)):
-                self.other_processes.update(site.strangers(self.job.gpus, own, thorough))
+            if site.other_processes(self.job.gpus, None, thorough) and (own := self.runtime.pid(self.handle)):
+                self.other_processes.update(site.other_processes(self.job.gpus, own, thorough))
 
     def _mirror_log(self) -> None:
         if data := self.runtime.read(self.handle, protocol.LOG, self._mirrored):

@@ -200,7 +200,7 @@ class Launcher:
     def _other_processes(self) -> list[str]:
         """With another launch on the card, those found may be its own; the follower looks again later."""
         site = self.runtime.site
-        found = site.strangers(self.job.gpus, None, thorough=True)
+        found = site.other_processes(self.job.gpus, None, thorough=True)
         if found and any(gpu.key in site.holders() for gpu in self.job.gpus):
             return []
         return found

@@ -44,7 +44,7 @@ def without_figures(job: Job, point: Point, word: str, problem: str, metric: str
 
 
 @dataclass
-class Contest:
+class ABTest:
     """At one point, series `b` against series `a`, or against stored runs. Each metric gets a verdict of its own."""
 
     a: str | list[Run]
@@ -68,31 +68,31 @@ class Launcher:
     templates: dict[str, Job] = field(default_factory=dict)  # for series that have no job yet
     _final_runs: dict[str, list[Run]] = field(default_factory=dict)  # of finished jobs, by their ids
 
-    def settle(self, contests: Sequence[Contest], enough: Enough = lambda goal, comparison: False) -> None:
-        """Launch and look until each contest has its verdicts, or `enough` is content with less."""
+    def settle(self, ab_tests: Sequence[ABTest], enough: Enough = lambda goal, comparison: False) -> None:
+        """Launch and look until each A/B test has its verdicts, or `enough` is content with less."""
         self.session.run()
-        family = sum(map(self._metric_count, contests))
-        unsettled = list(contests)
+        family = sum(map(self._metric_count, ab_tests))
+        unsettled = list(ab_tests)
         for count in [1, *self.method.rule().looks]:  # a set-up that cannot work shows it in its first launch
             self._top_up(unsettled, count)
-            for contest in unsettled:
-                self._look(contest, count, family)
-            unsettled = [contest for contest in unsettled if not self._is_settled(contest, count, enough)]
+            for ab_test in unsettled:
+                self._look(ab_test, count, family)
+            unsettled = [ab_test for ab_test in unsettled if not self._is_settled(ab_test, count, enough)]
 
-    def verdicts(self, contest: Contest) -> list[Verdict]:
-        a, b = self.sides(contest)
-        job = self._first_job(contest.b)
+    def verdicts(self, ab_test: ABTest) -> list[Verdict]:
+        a, b = self.sides(ab_test)
+        job = self._first_job(ab_test.b)
         for side, runs in (("A", a), ("B", b)):
             if not runs:
-                return [without_figures(job, contest.point, "failed", failure_text(side, runs))]
-        verdicts = [self._verdict(contest, evidence) for evidence in self._evidence(contest)]
-        if isinstance(contest.a, str):  # what a baseline lacks was told when the gate was planned
+                return [without_figures(job, ab_test.point, "failed", failure_text(side, runs))]
+        verdicts = [self._verdict(ab_test, evidence) for evidence in self._evidence(ab_test)]
+        if isinstance(ab_test.a, str):  # what a baseline lacks was told when the gate was planned
             for choice, error in self.method.criteria.goals(a)[1].items():
                 problem = str(error) if any(run.result.is_ok for run in a) else failure_text("A", a)
-                verdicts.append(without_figures(job, contest.point, "failed", problem, choice.name))
+                verdicts.append(without_figures(job, ab_test.point, "failed", problem, choice.name))
         # Traces are slow to read, and a gate has many that did not change.
-        differs = any(comparison.differs for comparison in contest.comparisons.values())
-        if self.session.names_kernels and (isinstance(contest.a, str) or differs):
+        differs = any(comparison.differs for comparison in ab_test.comparisons.values())
+        if self.session.names_kernels and (isinstance(ab_test.a, str) or differs):
             name_kernels(verdicts, a, b)
         for verdict in verdicts:
             verdict.batch = self.session.batch.id
@@ -105,19 +105,19 @@ class Launcher:
             self._launch([self._next_job(name, [point.id for point in job.points], 1)])
         return [run for job in self._jobs(name)[:1] for run in self._runs_of(job)]
 
-    def sides(self, contest: Contest) -> tuple[list[Run], list[Run]]:
-        a = self._runs(contest.a, contest.point.id) if isinstance(contest.a, str) else contest.a
-        return a, contest.earlier_b + self._runs(contest.b, contest.point.id)
+    def sides(self, ab_test: ABTest) -> tuple[list[Run], list[Run]]:
+        a = self._runs(ab_test.a, ab_test.point.id) if isinstance(ab_test.a, str) else ab_test.a
+        return a, ab_test.earlier_b + self._runs(ab_test.b, ab_test.point.id)
 
-    def given_up(self, contest: Contest, evidence: Evidence) -> str | None:
+    def given_up(self, ab_test: ABTest, evidence: Evidence) -> str | None:
         """The side, A or B, that has failed too often to be launched again."""
-        for side, name, conduct in (("A", contest.a, evidence.a_conduct), ("B", contest.b, evidence.b_conduct)):
+        for side, name, conduct in (("A", ab_test.a, evidence.a_conduct), ("B", ab_test.b, evidence.b_conduct)):
             if not isinstance(name, str):
                 continue
-            failures = max(len(conduct.faults), self._short_jobs(name, contest.point.id, evidence.goal.metric))
+            failures = max(len(conduct.faults), self._short_jobs(name, ab_test.point.id, evidence.goal.metric))
             if failures > MAX_FAILURES:
                 return side
-            if not conduct.figures and self._finished_jobs(name, contest.point.id):
+            if not conduct.figures and self._finished_jobs(name, ab_test.point.id):
                 return side
         return None
 
@@ -154,46 +154,46 @@ class Launcher:
                 short += 1
         return short
 
-    def _metric_count(self, contest: Contest) -> int:
+    def _metric_count(self, ab_test: ABTest) -> int:
         criteria = self.method.criteria
-        if isinstance(contest.a, str):
+        if isinstance(ab_test.a, str):
             return len(criteria.metrics) or 1
-        return len(criteria.goals(contest.a)[0])
+        return len(criteria.goals(ab_test.a)[0])
 
-    def _evidence(self, contest: Contest) -> list[Evidence]:
+    def _evidence(self, ab_test: ABTest) -> list[Evidence]:
         """For each metric that A has."""
-        a, b = self.sides(contest)
+        a, b = self.sides(ab_test)
         if not a:
             return []
         return [Evidence.of(a, b, goal) for goal in self.method.criteria.goals(a)[0]]
 
-    def _open_evidence(self, contest: Contest) -> list[Evidence]:
+    def _open_evidence(self, ab_test: ABTest) -> list[Evidence]:
         """For each metric on which more launches can still tell."""
-        return [evidence for evidence in self._evidence(contest) if not self.given_up(contest, evidence)]
+        return [evidence for evidence in self._evidence(ab_test) if not self.given_up(ab_test, evidence)]
 
-    def _figure_counts(self, contest: Contest) -> dict[str, int]:
+    def _figure_counts(self, ab_test: ABTest) -> dict[str, int]:
         """How many figures each series has of its scarcest metric. Nothing, where launching more is of no use."""
-        if isinstance(contest.a, str) and not self._jobs(contest.a):
-            return {name: len(self._jobs(name)) for name in contest.series}
+        if isinstance(ab_test.a, str) and not self._jobs(ab_test.a):
+            return {name: len(self._jobs(name)) for name in ab_test.series}
         conducts: dict[str, list[Conduct]] = {}
-        for evidence in self._open_evidence(contest):
-            if isinstance(contest.a, str):
-                conducts.setdefault(contest.a, []).append(evidence.a_conduct)
-            conducts.setdefault(contest.b, []).append(evidence.b_conduct)
+        for evidence in self._open_evidence(ab_test):
+            if isinstance(ab_test.a, str):
+                conducts.setdefault(ab_test.a, []).append(evidence.a_conduct)
+            conducts.setdefault(ab_test.b, []).append(evidence.b_conduct)
         return {name: min(len(conduct.figures) for conduct in own) for name, own in conducts.items()}
 
-    def _top_up(self, contests: Sequence[Contest], count: int) -> None:
-        """Bring each series to `count` figures at each of these contests' points."""
+    def _top_up(self, ab_tests: Sequence[ABTest], count: int) -> None:
+        """Bring each series to `count` figures at each of these A/B tests' points."""
         while True:
             waiting = {job.series for job in self.session.batch.unfinished()}  # for a card or a host that was lost
             groups: dict[tuple[str, ...], dict[str, Counts]] = {}
-            for contest in contests:
-                if waiting.intersection(contest.series):
+            for ab_test in ab_tests:
+                if waiting.intersection(ab_test.series):
                     continue
-                lacking = groups.setdefault(contest.series, {})
-                for name, figures in self._figure_counts(contest).items():
+                lacking = groups.setdefault(ab_test.series, {})
+                for name, figures in self._figure_counts(ab_test).items():
                     if figures < count:
-                        lacking.setdefault(name, {})[contest.point.id] = figures
+                        lacking.setdefault(name, {})[ab_test.point.id] = figures
             jobs = [job for series, lacking in groups.items() for job in self._next_round(series, lacking, count)]
             if not self._launch(jobs):
                 return
@@ -243,29 +243,29 @@ class Launcher:
             spent[job.gpu.folder] = spent.get(job.gpu.folder, 0) + job.repeat * seconds
         return max(spent.values(), default=0) <= self.method.budget_s
 
-    def _look(self, contest: Contest, count: int, family: int) -> None:
+    def _look(self, ab_test: ABTest, count: int, family: int) -> None:
         """At the first `count` figures alone, so that a resume sees what one go would have seen."""
-        contest.comparisons = {}
-        for evidence in self._open_evidence(contest):
+        ab_test.comparisons = {}
+        for evidence in self._open_evidence(ab_test):
             old, new = evidence.a_conduct.figures, evidence.b_conduct.figures[:count]
-            if isinstance(contest.a, str):
+            if isinstance(ab_test.a, str):
                 old = old[:count]
             if old and new:
-                contest.comparisons[evidence.goal] = self.method.rule(evidence.goal, family).judge(old, new)
+                ab_test.comparisons[evidence.goal] = self.method.rule(evidence.goal, family).judge(old, new)
 
-    def _is_settled(self, contest: Contest, count: int, enough: Enough) -> bool:
-        unclear = {goal: found for goal, found in contest.comparisons.items() if found.verdict == "inconclusive"}
-        if not unclear or any(evidence.edit for evidence in self._evidence(contest)):
+    def _is_settled(self, ab_test: ABTest, count: int, enough: Enough) -> bool:
+        unclear = {goal: found for goal, found in ab_test.comparisons.items() if found.verdict == "inconclusive"}
+        if not unclear or any(evidence.edit for evidence in self._evidence(ab_test)):
             return True
         if count == 1:
             return False
         if all(enough(goal, found) for goal, found in unclear.items()):
             return True
-        return outputs_of(*self.sides(contest), self.method.criteria.check_outputs).status == "broken"
+        return outputs_of(*self.sides(ab_test), self.method.criteria.check_outputs).status == "broken"
 
-    def _verdict(self, contest: Contest, evidence: Evidence) -> Verdict:
-        if comparison := contest.comparisons.get(evidence.goal):
+    def _verdict(self, ab_test: ABTest, evidence: Evidence) -> Verdict:
+        if comparison := ab_test.comparisons.get(evidence.goal):
             return conclude(evidence, comparison, self.method.criteria)
-        if self.given_up(contest, evidence) == "A":
+        if self.given_up(ab_test, evidence) == "A":
             return no_verdict(evidence, failure_text("A", evidence.a, evidence.goal.metric))
         return no_verdict(evidence, failure_text("B", evidence.b, evidence.goal.metric))

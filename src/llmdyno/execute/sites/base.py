@@ -77,7 +77,7 @@ class Site(Protocol):
     def lease_pid(self, gpu: Gpu) -> int | None:
         """The process that holds a card's lease, if the kernel tells."""
 
-    def strangers(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
+    def other_processes(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
         """The processes on these cards that are not below `own_pid`, each as 'name (pid N)'."""
 
     def card_fault(self, gpu: Gpu) -> str | None: ...

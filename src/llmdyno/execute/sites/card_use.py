@@ -50,7 +50,7 @@ def card_uses(site: Site, gpus: Sequence[Gpu]) -> list[CardUse]:
 
 
 def _card_use(site: Site, gpu: Gpu, note: dict[str, Any] | None) -> CardUse:
-    processes = site.strangers((gpu,), None, thorough=True)
+    processes = site.other_processes((gpu,), None, thorough=True)
     if note is None:
         return CardUse(None, processes)
     holder = Holder.from_note(note)
@@ -59,4 +59,4 @@ def _card_use(site: Site, gpu: Gpu, note: dict[str, Any] | None) -> CardUse:
     supervisor = site.lease_pid(gpu)
     if supervisor is None:
         return CardUse(holder, None, f"{', '.join(processes)} may be the holder's own")
-    return CardUse(holder, site.strangers((gpu,), supervisor, thorough=True))
+    return CardUse(holder, site.other_processes((gpu,), supervisor, thorough=True))

@@ -163,7 +163,7 @@ class Here:
         except OSError:
             return None
 
-    def strangers(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
+    def other_processes(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
         found = []
         for pid in sorted({pid for gpu in gpus for pid in usage.card_users(self.root, gpu, thorough)}):
             try:

@@ -199,8 +199,8 @@ class SshSite:
         inode, _, locks = answer.partition("\n")
         return locking_pid(locks, int(inode)) if inode.isdigit() else None
 
-    def strangers(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
-        return ssh_usage.strangers(self.link, self.root, gpus, own_pid, thorough)
+    def other_processes(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
+        return ssh_usage.other_processes(self.link, self.root, gpus, own_pid, thorough)
 
     def card_fault(self, gpu: Gpu) -> str | None:
         return ssh_usage.card_fault(self.link, gpu)

@@ -125,7 +125,7 @@ def _card_users(link: Link, root: Path, gpus: tuple[Gpu, ...], thorough: bool) -
     return computing | set(map(int, opened))
 
 
-def strangers(link: Link, root: Path, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
+def other_processes(link: Link, root: Path, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
     if gpus[0].vendor == "cpu" or not (pids := sorted(_card_users(link, root, gpus, thorough))):
         return []
     known = snapshot.split_parts(link.run(f"{snapshot.PRELUDE}set -- {quoted(*pids)}{_ANCESTRY}"))

@@ -84,11 +84,13 @@ class SlurmJob:
         if first.product and job.gpu.product and first.product != job.gpu.product:
             message = f"These figures are filed under {job.gpu.name}, but {node}'s card is {first.product}."
             self.warnings.append(notice("other-card", message))
-        strangers = "" if any(gpu.key in holders for gpu in gpus) else ", ".join(self.site.strangers(gpus, None, True))
-        if strangers and self.request.require_idle:
-            raise KnownFailure(**card_in_use(f"{first.name} on {node} is in use by {strangers}."))
-        if strangers:
-            self.warnings.append(notice("gpu-shared", f"Another process was using {first.name}: {strangers}."))
+        other_processes = (
+            "" if any(gpu.key in holders for gpu in gpus) else ", ".join(self.site.other_processes(gpus, None, True))
+        )
+        if other_processes and self.request.require_idle:
+            raise KnownFailure(**card_in_use(f"{first.name} on {node} is in use by {other_processes}."))
+        if other_processes:
+            self.warnings.append(notice("gpu-shared", f"Another process was using {first.name}: {other_processes}."))
 
     def _warn(self) -> None:
         for warning in self.warnings:

@@ -51,7 +51,7 @@ class LoginNode(Here):
     def holders(self) -> dict[str, dict[str, Any]]:
         return {}
 
-    def strangers(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
+    def other_processes(self, gpus: tuple[Gpu, ...], own_pid: int | None, thorough: bool) -> list[str]:
         return []
 
     def card_fault(self, gpu: Gpu) -> str | None:
