@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from llmdyno.config.workspace import DEFAULTS
 from llmdyno.execute.relocation import Relocation
 from tests.support.batches import codes, in_background, list_models, logged, wait_for, write
 from tests.support.cli import COMMAND, llmdyno, llmdyno_json
@@ -249,3 +250,14 @@ def test_a_job_whose_result_is_lost_is_not_run_again_without_its_secret(workspac
 
     assert "Export A_KEY" in llmdyno("resume", code=2).stderr
     assert llmdyno_json("resume", env={"A_KEY": "sesame-42"})["runs"][0]["status"] == "ok"
+
+
+def test_a_batch_finishes_though_the_llmdyno_that_planned_it_is_gone(workspace, runner, tmp_path):
+    script = runner(f"open('{tmp_path}/mended')")
+    llmdyno("run", "m", "--runner", script, *CPU, code=1)
+    [plan] = workspace.glob(".logs/.batches/*/plan.json")
+    assert f"{DEFAULTS}/images" in plan.read_text()
+    plan.write_text(plan.read_text().replace(str(DEFAULTS), str(tmp_path / "uninstalled")))
+    (tmp_path / "mended").touch()
+
+    assert llmdyno_json("resume", "--failed")["runs"][0]["status"] == "ok"

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import psutil
 
+from llmdyno.config.workspace import DEFAULTS
 from llmdyno.errors import HostError, InputError, notice, suggest
 from llmdyno.execute.host_trouble import DISK_ERRORS, disk_patience_s
 from llmdyno.execute.intact import agrees_with_journal
@@ -81,7 +82,8 @@ class Batch:
 
     @classmethod
     def create(cls, logs: Path, plan: Plan) -> "Batch":
-        plan = msgspec.structs.replace(plan, jobs=_numbered(plan.jobs, 0), folders=plan.folders | {"logs": str(logs)})
+        folders = plan.folders | {"logs": str(logs), "defaults": str(DEFAULTS)}
+        plan = msgspec.structs.replace(plan, jobs=_numbered(plan.jobs, 0), folders=folders)
         batch = cls(logs, new_batch_id(), plan)
         # Made under a hidden name, so that a batch that can be seen always has its plan and its owner.
         final, batch.folder = batch.folder, draft_beside(batch.folder)

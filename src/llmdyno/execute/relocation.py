@@ -8,10 +8,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from llmdyno.config.workspace import Workspace
+from llmdyno.config.workspace import DEFAULTS, Workspace
 from llmdyno.stored import Json
 
-Folders = dict[str, str]  # workspace, config, cache, hub and logs, as a plan holds them
+Folders = dict[str, str]  # workspace, config, cache, hub, logs and defaults, as a plan holds them
 
 _HOST_PATHS = ("inputs", "tuned_files", "weights", "runtime_options", "image")  # fields of a job
 _JOBS_OWN_PATHS = ("python", "env", "args", "script", "settings")  # in a container, these are the container's
@@ -26,6 +26,10 @@ def current_folders(stored: Folders, logs: Path) -> Folders:
     new = {"workspace": str(workspace.root) if _has_moved(stored, workspace, logs) else stored["workspace"]}
     if new["workspace"] == str(workspace.root) and not os.path.exists(stored["cache"]) and workspace.cache.exists():
         old["cache"], new["cache"] = stored["cache"], str(workspace.cache)
+    # Jobs read the prompts and pictures that come with llmdyno, which may have been installed anew.
+    shipped = stored.get("defaults", stored["workspace"])
+    if shipped != stored["workspace"] and not os.path.exists(shipped):
+        old["defaults"], new["defaults"] = shipped, str(DEFAULTS)
     if "logs" in stored:
         old["logs"], new["logs"] = stored["logs"], str(logs)
     return Relocation(old, new).paths(stored)
