@@ -203,9 +203,9 @@ def test_a_shell_holds_all_of_its_cards_or_none(site, hosts):
     files = list(map(str, site.leases(gpus)))
 
     with site.hold(gpus, {"model": ODD}) as other:
-        assert other is None and list(map(holder, files)) == [{"model": ODD}] * 2
+        assert other is None and [holder(file)["model"] for file in files] == [ODD] * 2
         with site.hold(gpus[1:], {}) as other:
-            assert other == {"model": ODD}
+            assert other["model"] == ODD and other["since"] > 0
 
     wait_for(lambda: list(map(holder, files)) == [None, None])
 
