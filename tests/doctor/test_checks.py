@@ -141,7 +141,7 @@ def test_an_apu_with_the_default_split_an_old_kernel_and_bad_firmware(cards):
     machine = dataclasses.replace(discover(), kernel="6.18.4")
     assert troubles(check_apu(machine, machine.gpus[0])) == []
     (root / DEVICE / "mem_info_gtt_total").write_text(str(62 * GIB))
-    (root / DEVICE / "fw_version").mkdir()
+    (root / DEVICE / "fw_version").mkdir(exist_ok=True)
     (root / DEVICE / "fw_version/mes_fw_version").write_text("0x00000083\n")
     memory, kernel, firmware = troubles(check_apu(dataclasses.replace(machine, kernel="6.11.0"), machine.gpus[0]))
     # 125 GiB of RAM and 2 carved out, less 8 for the host, in pages of 4 KiB.

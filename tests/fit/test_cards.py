@@ -54,7 +54,7 @@ def test_every_card_has_a_target_whose_facts_have_sources():
 @pytest.mark.parametrize(
     ("entry", "told"),
     [
-        ("{name: X, arch: gfx1100}", "either 'memory'"),
+        ("{name: X, arch: gfx1100}", "has no 'memory'"),
         ("{name: X, arch: navi, memory: 8}", "not a GPU target"),
         ("{name: X, arch: gfx1100, memory: 25769803776}", "number of GiB"),
         ("{name: X, arch: gfx1100, memroy: 8}", "Did you mean 'memory'"),

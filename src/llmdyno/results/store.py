@@ -126,6 +126,9 @@ def _mend(data: Json) -> None:
         for warning in part["warnings"] if isinstance(part.get("warnings"), list) else ():
             if isinstance(warning, dict):
                 warning.setdefault("message", "")
+        for trace in part["traces"] if isinstance(part.get("traces"), list) else ():
+            if isinstance(trace, dict):
+                trace.setdefault("kind", "timed")
 
 
 def write_result(folder: Path, result: Result) -> None:
