@@ -29,6 +29,7 @@ def switch_on(workspace, tmp_path, monkeypatch):
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_a_host_that_was_down_at_planning_gets_its_jobs_from_resume(workspace, runner, switch_on, python_image):
     write(workspace / ".config/gpus.yaml", "gpus: [{name: Far, device: /dev/dri/renderD128, host: 'ssh://far'}]")
     down = llmdyno_json("run", "m", "--runner", runner(MEASURES), "--image", python_image, code=1)
@@ -45,6 +46,7 @@ def test_a_host_that_was_down_at_planning_gets_its_jobs_from_resume(workspace, r
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_a_comparison_on_a_host_that_was_down_gives_its_verdict_at_resume(workspace, runner, switch_on, python_image):
     write(workspace / ".config/gpus.yaml", "gpus: [{name: Far, device: cpu, host: 'ssh://far'}]")
     flags = ["--runner", runner(MEASURES), "--image", python_image, "--a", "X=1", "--b", "X=2", "--repeat", 3]
@@ -67,6 +69,7 @@ def test_a_model_is_not_run_on_a_card_that_turns_out_to_be_barred(workspace, run
     assert "disabled_on gfx1151" in answer["runs"][0]["failure"]["evidence"] and not answer["unfinished"]
 
 
+@pytest.mark.slow
 def test_resume_failed_finds_a_card_that_was_missing(workspace, runner, cards):
     cards("7900xtx")
     gpus = write(workspace / ".config/gpus.yaml", "gpus: [{name: Desk, device: /dev/dri/renderD140}]")

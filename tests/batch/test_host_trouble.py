@@ -70,6 +70,7 @@ ALL_WELL = [("a", "ok", 5), ("b", "ok", 5), ("c", "ok", 5)]
 @pytest.mark.parametrize(
     ("place", "trouble"), [(".logs", "bytes"), (".logs", "read_only"), (".cache", "bytes"), (".cache", "inodes")]
 )
+@pytest.mark.slow
 def test_jobs_that_a_disk_stopped_are_run_by_resume(workspace, gated, disk_at, monkeypatch, place, trouble):
     open_gate, starts = gated
     disk = disk_at(place)
@@ -105,6 +106,7 @@ def test_a_moments_trouble_is_waited_out(workspace, gated, disk_at, monkeypatch,
     assert "began b" in Path(answer["runs"][1]["dir"], "cmd.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_comparison_concludes_nothing_from_a_full_disk(workspace, runner, disk_at, tmp_path):
     disk = disk_at(".cache")
     script = runner(
@@ -164,6 +166,7 @@ def test_a_script_on_a_disk_that_is_away_waits_for_resume(workspace, gated):
     assert statuses(llmdyno_json("resume")) == ALL_WELL and starts() == "abc"
 
 
+@pytest.mark.slow
 def test_failed_jobs_are_run_again_on_request_and_their_failures_stay_on_record(workspace, runner, tmp_path):
     script = runner(
         f"""

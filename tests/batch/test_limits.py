@@ -11,6 +11,7 @@ from tests.support.cli import llmdyno_json, missing
 CPU = ["--gpu", "cpu"]
 
 
+@pytest.mark.slow
 def test_a_stall_saves_every_process_s_stacks_and_a_silent_compile_lives(cards, workspace, runner):
     write(workspace / ".config/gpus.yaml", "gpus: [{name: hangs, device: cpu}, {name: compiles, device: cpu}]")
     script = runner(
@@ -41,6 +42,7 @@ def test_a_job_that_only_spins_stalls_too(runner):
     assert (run["status"], run["failure"]["cause"]) == ("failed", "stalled")
 
 
+@pytest.mark.slow
 def test_the_deadline_holds_with_the_orchestrator_gone(workspace, runner):
     script = runner("import time\nwhile True: print('began'); time.sleep(0.2)")
     with in_background("run", "m", "--runner", script, *CPU, "--timeout", 3) as process:
@@ -78,6 +80,7 @@ def test_a_log_is_bounded_with_its_start_and_end_kept(runner):
     assert len(log) < 33 * 2**20 and log.startswith(b"the start") and log.endswith(b"the end\n")
 
 
+@pytest.mark.slow
 def test_a_library_log_is_bounded_while_the_job_runs(runner):
     script = runner(
         """

@@ -33,6 +33,7 @@ def is_gone(pid):
         return True
 
 
+@pytest.mark.slow
 def test_a_workspace_that_moved_twice_resumes_in_its_new_place(workspace, gated, tmp_path):
     open_gate, starts = gated
     killed_during_b(workspace)
@@ -70,6 +71,7 @@ def test_a_copy_resumes_with_its_own_script_and_leaves_the_original_alone(worksp
     assert sorted(workspace.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_a_workspace_that_moves_under_its_orchestrator_is_not_made_again(workspace, gated, tmp_path):
     open_gate, _ = gated
     with in_background("run", *CPU) as process:
@@ -102,6 +104,7 @@ def test_only_the_hosts_paths_move():
     assert contained["mounts"] == [{"source": "/new/data", "target": "/workspace/data"}]
 
 
+@pytest.mark.slow
 def test_lost_and_damaged_results_are_rebuilt_or_run_again(workspace, gated):
     open_gate, starts = gated
     open_gate()
@@ -197,6 +200,7 @@ MEASURES_X = """
 """
 
 
+@pytest.mark.slow
 def test_results_that_changed_places_do_not_turn_a_verdict(runner):
     sides = ["--a", "X=10", "--b", "X=5", "--repeat", 3]
     first = llmdyno_json("compare", "m", "--runner", runner(MEASURES_X), *CPU, *sides)
@@ -210,6 +214,7 @@ def test_results_that_changed_places_do_not_turn_a_verdict(runner):
     assert first["verdict"] == again["verdict"] == "slower" and "result-rebuilt" in codes(again)
 
 
+@pytest.mark.slow
 def test_a_result_that_reads_well_but_differs_from_the_journal_is_rebuilt(workspace, runner):
     damages = [
         {"status": "failed"},
@@ -229,6 +234,7 @@ def test_a_result_that_reads_well_but_differs_from_the_journal_is_rebuilt(worksp
     assert [warning["code"] for warning in again["warnings"]].count("result-rebuilt") == len(damages)
 
 
+@pytest.mark.slow
 def test_a_comparison_whose_journal_lost_a_round_gives_no_id_twice(workspace, runner):
     sides = ["--a", "X=10", "--b", "X=5", "--repeat", 3]
     llmdyno("compare", "m", "--runner", runner(MEASURES_X), *CPU, *sides)
@@ -241,6 +247,7 @@ def test_a_comparison_whose_journal_lost_a_round_gives_no_id_twice(workspace, ru
     assert len({run["id"] for run in again["runs"]}) == len(again["runs"]) == 6
 
 
+@pytest.mark.slow
 def test_a_job_whose_result_is_lost_is_not_run_again_without_its_secret(workspace, runner):
     script = runner("import os; os.environ['A_KEY']")
     [run] = llmdyno_json("run", "m", "--runner", script, *CPU, "--env", "A_KEY=sesame-42")["runs"]

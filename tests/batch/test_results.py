@@ -18,6 +18,7 @@ from tests.support.cli import llmdyno, llmdyno_json
 CPU = ["--gpu", "cpu"]
 
 
+@pytest.mark.slow
 def test_the_files_of_a_run_and_the_links_to_the_newest(cards, workspace, runner):
     cards("7900xtx")
     script = runner(

@@ -57,6 +57,7 @@ def test_a_batch_that_ends_while_status_reads_it_is_finished(workspace, gated):
     assert [job["state"] for job in shown["jobs"]] == ["ok"] * 3
 
 
+@pytest.mark.slow
 def test_after_a_power_cut_the_cards_are_found_again_and_only_the_unfinished_runs(cards, workspace, gated):
     open_gate, starts = gated
     root = cards("7900xtx@03", "9070xt@04")

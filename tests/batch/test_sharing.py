@@ -68,6 +68,7 @@ def test_an_engine_on_an_apu_books_its_whole_share_of_the_ram(cards, tmp_path):
 
 
 @pytest.mark.parametrize("runtime", ["local", pytest.param("docker", marks=pytest.mark.docker)])
+@pytest.mark.slow
 def test_two_orchestrators_in_different_workspaces_never_share_a_card(cards, tmp_path, runtime, request):
     cards("7900xtx", "7900xtx")
     image = ["--docker-image", request.getfixturevalue("python_image")] if runtime == "docker" else []
@@ -84,6 +85,7 @@ def test_two_orchestrators_in_different_workspaces_never_share_a_card(cards, tmp
         assert len(on_card) == 6 and not overlap(on_card)
 
 
+@pytest.mark.slow
 def test_a_waiting_job_names_the_holder_and_wait_bounds_it(workspace, runner):
     script = runner("import time\nprint('began')\ntime.sleep(300)")
     with in_background("run", "the-holder", "--runner", script, "--gpu", "cpu"):

@@ -17,6 +17,7 @@ def flags(local):  # noqa: F811
     return ["m", *local]
 
 
+@pytest.mark.slow
 def test_a_gate_that_failed_is_told_again(flags, tmp_path, workspace):
     cli.llmdyno("baseline", "save", "main", *flags)
     slow = ["--env=SPEED=80", "--label", "nightly", "--artifacts", tmp_path / "artifacts"]
@@ -36,6 +37,7 @@ def test_a_gate_that_failed_is_told_again(flags, tmp_path, workspace):
     assert (row[1], row[-3:]) == ("gate", ["slower", "4", "nightly"])
 
 
+@pytest.mark.slow
 def test_a_comparison_keeps_its_sides_and_its_words(flags):
     compared = cli.llmdyno("compare", *flags, "--b", "SPEED=120", "--repeat", 3)
     ending = compared.stdout[compared.stdout.index("B is faster") : compared.stdout.index("Report:")]
@@ -46,6 +48,7 @@ def test_a_comparison_keeps_its_sides_and_its_words(flags):
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_a_bisection_is_told_again_even_if_it_was_not_stored(nightlies, runner, workspace):  # noqa: F811
     images = nightlies([100, "crash"])
     found = cli.llmdyno_json("bisect", "m", *images, "--gpu", "cpu", "--runner", runner(SCRIPT), "--iterations", "1")
@@ -57,6 +60,7 @@ def test_a_bisection_is_told_again_even_if_it_was_not_stored(nightlies, runner, 
     assert found["message"] in llmdyno("show").stdout
 
 
+@pytest.mark.slow
 def test_a_label_shows_each_of_its_batches_with_its_table_and_exit_code(flags):
     first = cli.llmdyno("run", *flags, "--label", "daily")
     cli.llmdyno("run", *flags, "--label", "daily", "--env=SPEED=crash", code=1)

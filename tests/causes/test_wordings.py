@@ -230,6 +230,7 @@ PIECES = [line for _, message in RAISED for line in sglang(message).splitlines()
 
 
 @given(st.lists(st.sampled_from(PIECES) | st.text(), max_size=20), st.none() | st.integers(-300, 300))
+@pytest.mark.slow
 def test_a_failed_job_always_gets_a_whole_answer(lines, code):
     failure = diagnose("\n".join(lines), JobFacts(exit_code=code))
     assert failure.cause in CAUSES

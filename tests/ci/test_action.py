@@ -71,6 +71,7 @@ def github(tmp_path, workspace):
     return Runner(tmp_path, workspace)
 
 
+@pytest.mark.slow
 def test_a_manual_run_with_a_failure_keeps_its_files_and_leaves_the_checkout_alone(github, workspace, runner):
     (config := github.home / ".config/llmdyno").mkdir(parents=True)
     gpus = [{"name": name, "device": "cpu"} for name in ("Left card", "Right card", "Other")]
@@ -94,6 +95,7 @@ def test_a_manual_run_with_a_failure_keeps_its_files_and_leaves_the_checkout_alo
 
 @pytest.mark.docker
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_cancelled_job_leaves_no_container_and_keeps_its_files(github, runner, python_image, ending):
     script = runner("import os, time; print('uid', os.getuid(), 'in', os.uname().nodename); time.sleep(500)")
     github.inputs |= {"models": "a b", "gpus": "cpu", "image": python_image, "run-as-root": "true"}

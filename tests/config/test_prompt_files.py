@@ -35,6 +35,7 @@ def test_a_file_reads_alike_wherever_its_chunks_end(tmp_path, monkeypatch, layou
 
 
 @pytest.mark.parametrize("count", [1, 20_000, 20_001, 90_000])
+@pytest.mark.slow
 def test_the_name_is_a_digest_of_the_same_sample_as_ever(workspace, count):
     prompts = [{"prompt": f"é{number}"} for number in range(count)]
     path = workspace / "own.jsonl.gz"

@@ -87,6 +87,7 @@ def test_the_readme(follow, llmdyno, cards):
     assert "does not fit" in printed("fit")
 
 
+@pytest.mark.slow
 def test_a_kernel_engineer(follow, cards, workspace):
     cards("7900xtx")
     (workspace / "build/lib").mkdir(parents=True)
@@ -100,6 +101,7 @@ def test_a_kernel_engineer(follow, cards, workspace):
     assert list(workspace.glob("llmdyno-*.tar.gz"))
 
 
+@pytest.mark.slow
 def test_the_owner_of_a_runner(follow, llmdyno, cards, workspace, tmp_path):
     cards("7900xtx")
     write(workspace / "nightlies.txt", "vllm:day-1\nvllm:day-2\nvllm:day-3\n")

@@ -69,6 +69,7 @@ def toy(tmp_path, monkeypatch):
     return [model, "--engine", "toy", *where]
 
 
+@pytest.mark.slow
 def test_run_sweep_and_report(toy, workspace):
     table = llmdyno("run", *toy, "--type", "wakeup", "--batch-size", 3, "--max-num-seqs", 7, "--label", "one").stdout
     assert re.search(r"checks_per_s.*\n.*\n.* ok +\d", table)
@@ -93,12 +94,14 @@ def test_the_engine_takes_the_serving_load(toy):
     assert (run["engine"], run["metrics"]["completed"], run["metrics"]["total_output_tokens"]) == ("toy", 4, 16)
 
 
+@pytest.mark.slow
 def test_compare(toy):
     answer = llmdyno_json("compare", *toy, "--type", "wakeup", "--batch-size", 2, "--b", "DELAY=0.4")
 
     assert (answer["metric"], answer["verdict"]) == ("checks_per_s", "slower")
 
 
+@pytest.mark.slow
 def test_the_gate(toy, workspace):
     write(workspace / "yaml/models.yaml", f"models: [{{name: '{toy[0]}', type: wakeup}}]")
     llmdyno("baseline", "save", "main", *toy[1:], "--batch-size", 2)

@@ -12,6 +12,7 @@ def baselines(monkeypatch, tmp_path):
     monkeypatch.setenv("LLMDYNO_BASELINE_DIR", str(tmp_path / "baselines"))
 
 
+@pytest.mark.slow
 def test_a_sweep_and_a_run_are_held_to_a_sweeps_baseline(stand_in):  # noqa: F811
     place = ["--gpu=cpu", "--python", stand_in.python, "--random-weights", f"--env=LAUNCHES={stand_in.file}"]
     load = ["--isl=8", "--osl=24", "--requests=8"]

@@ -19,6 +19,7 @@ def flags(local):  # noqa: F811
     return local
 
 
+@pytest.mark.slow
 def test_two_set_ups_take_turns_and_a_resume_ends_where_one_go_would(flags, tmp_path):
     counter, hold = tmp_path / "counter", tmp_path / "hold"
     hold.touch()  # so the kill always lands inside the third launch

@@ -107,6 +107,7 @@ def test_a_frozen_comparison_is_judged_again_on_another_metric(unpack):
 
 
 @pytest.mark.parametrize("name", CUT)
+@pytest.mark.slow
 def test_a_cut_batch_resumes_after_its_workspace_has_moved(name, unpack):
     sandbox = unpack(name)
     old_place = sandbox.workspace

@@ -47,6 +47,7 @@ def bench(tmp_path):
     return Bench(tmp_path)
 
 
+@pytest.mark.slow
 def test_points_share_a_launch_and_each_gets_its_run_and_trace(bench):
     flags = ("--conc", "1,4", "--seq-len", "32/24", "--requests-per-stream", 2, "--profile", "trace")
     found = bench.sweep(*flags, paced="metrics tpot=0.002 ttft=0.2")
@@ -136,6 +137,7 @@ def test_a_stopped_sweep_resumes_at_the_point_that_it_had_reached(bench):
     assert measured_in == [[0], [0], [1], [1]]
 
 
+@pytest.mark.slow
 def test_slo_searches_within_one_launch(bench):
     flags = ("--slo", "ttft:4000", "tpot:50000", "--conc", "2..64", "--seq-len", "8/2", "--requests-per-stream", 1)
     (run,) = bench.sweep(*flags, paced="waves capacity=3")["runs"]

@@ -71,11 +71,13 @@ def single_streams(paced):
 
 
 @pytest.mark.parametrize("quirk", QUIRKS)
+@pytest.mark.slow
 def test_one_stream_is_within_three_percent(single_streams, quirk):
     assert max(single_streams[quirk].result()) < 0.03
 
 
 @pytest.mark.parametrize("quirk", ["plain", "together"])
+@pytest.mark.slow
 def test_256_streams_are_within_three_percent(paced, quirk):
     assert max(best_errors(paced, quirk, 256)) < 0.03
 

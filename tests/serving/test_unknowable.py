@@ -48,6 +48,7 @@ def streams(paced):
 
 
 @pytest.mark.parametrize("options", BUFFERS)
+@pytest.mark.slow
 def test_a_buffered_stream_has_no_token_times(streams, options):
     outcome = streams[options].result()
     assert "buffered-stream" in codes(outcome)

@@ -144,6 +144,7 @@ def test_every_command_runs_and_answers_with_the_keys_that_the_skill_names(stand
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_the_engines_source_comes_out_of_a_real_image(vllm_image, workspace):
     page = SHIPPED / "llmdyno-diagnose/engine-source.md"
     (workspace / "engine-source").mkdir()
