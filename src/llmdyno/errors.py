@@ -60,6 +60,11 @@ def notice(code: str, message: str) -> Notice:
     return {"code": code, "message": message}
 
 
+def distinct(warnings: Iterable[Notice]) -> list[Notice]:
+    """Each code and message once, in the order in which they first came."""
+    return list({(warning["code"], warning["message"]): warning for warning in warnings}.values())
+
+
 def ignored_flag(flag: str, why: str) -> Notice:
     return notice("ignored-flag", f"{flag} is ignored: {why}.")
 

@@ -10,7 +10,7 @@ from llmdyno.analysis.differences import changed_data_files, differences, moved_
 from llmdyno.analysis.outputs import outputs_of
 from llmdyno.analysis.soundness import Conduct, Fault, allowed, conducts_of, edit_among, find_fault, left_out_text
 from llmdyno.analysis.statistics import FIRST_LOOK, MIN_LAUNCHES, THRESHOLD, Comparison
-from llmdyno.errors import Notice, notice
+from llmdyno.errors import Notice, distinct, notice
 from llmdyno.metrics import describe
 from llmdyno.results.doubts import Figures, kinds_of, split
 from llmdyno.results.result import is_speed
@@ -187,10 +187,6 @@ def mean_ratio(verdicts: Sequence[Verdict]) -> float | None:
     if several_metrics or len({verdict.better for verdict in measured}) != 1 or min(ratios) <= 0:
         return None
     return statistics.geometric_mean(ratios)
-
-
-def distinct(warnings: Sequence[Notice]) -> list[Notice]:
-    return list({(warning["code"], warning["message"]): warning for warning in warnings}.values())
 
 
 def _as_pair(verdict: Verdict) -> Json:

@@ -10,10 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from llmdyno.analysis.comparison import Method
-from llmdyno.analysis.judging import distinct
 from llmdyno.commands.bisect_search import GivenUp, Search
 from llmdyno.config.runtimes import DEFAULT_CONTAINER, RUNTIMES
-from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, InputError
+from llmdyno.errors import EXIT_JOB_FAILED, EXIT_OK, InputError, distinct
 from llmdyno.orchestrator.facts import gather_facts
 from llmdyno.orchestrator.planner import Planner
 from llmdyno.orchestrator.series import Launcher, in_series

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from llmdyno.analysis.comparison import Method
-from llmdyno.analysis.judging import distinct
 from llmdyno.analysis.rejudging import references_of
 from llmdyno.commands.run import plan_run
 from llmdyno.commands.sweep import SweepRequest, list_sweep, plan_sweep
 from llmdyno.config.workspace import Workspace
+from llmdyno.errors import distinct
 from llmdyno.orchestrator.gating import gated
 from llmdyno.orchestrator.series import ABTest, Launcher, without_figures
 from llmdyno.orchestrator.session import Conclusion, Session

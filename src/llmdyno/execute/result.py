@@ -1,11 +1,11 @@
 """Builds a run's result from its job's records."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from llmdyno import __version__
-from llmdyno.errors import Failure, Notice, notice
+from llmdyno.errors import Failure, Notice, distinct, notice
 from llmdyno.execute.batch import Batch, now_text
 from llmdyno.execute.collect import LIBRARIES
 from llmdyno.execute.journal import Placement, Record
@@ -84,9 +84,9 @@ def build_result(batch: Batch, job: Job, point: Point, progress: PointProgress) 
     if result.is_ok:
         result.warnings += _profile_warnings(job, point.id, records, result)
     review(result, folder)
-    result.warnings = with_doubts(_distinct(result.warnings))
+    result.warnings = with_doubts(distinct(result.warnings))
     for launch in result.launches:
-        launch.warnings = with_doubts(_distinct(launch.warnings))
+        launch.warnings = with_doubts(distinct(launch.warnings))
     return result
 
 
@@ -246,7 +246,3 @@ def _profile_warnings(job: Job, name: str, records: list[Record], result: Result
     hipblaslt = result.library_logs.get("hipblaslt")
     if job.gpu.vendor == "amd" and hipblaslt and hipblaslt["note"]:
         yield notice("empty-hipblaslt-log", f"hipblaslt.log is empty. {hipblaslt['note']}")
-
-
-def _distinct(warnings: Iterable[Notice]) -> list[Notice]:
-    return list({(warning["code"], warning["message"]): warning for warning in warnings}.values())

@@ -8,10 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from llmdyno.analysis.comparison import Criteria, Method, MetricChoice
-from llmdyno.analysis.judging import distinct, no_digest_warning
+from llmdyno.analysis.judging import no_digest_warning
 from llmdyno.analysis.pairing import unlike
 from llmdyno.config.workspace import Workspace
-from llmdyno.errors import InputError, Notice, notice
+from llmdyno.errors import InputError, Notice, distinct, notice
 from llmdyno.orchestrator.series import in_series
 from llmdyno.plan.job import Job, Plan
 from llmdyno.results.baselines import Baselines, Save

@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.text import Text
 
-from llmdyno.analysis.judging import distinct, mean_ratio, worst_word
-from llmdyno.errors import Notice
+from llmdyno.analysis.judging import mean_ratio, worst_word
+from llmdyno.errors import Notice, distinct
 from llmdyno.report.console import console, say, table, warn
 from llmdyno.results.result import is_speed
 from llmdyno.results.verdicts import KERNELS_KEPT, Difference, StoredConclusion, Verdict

@@ -10,7 +10,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any
 
-from llmdyno.errors import Notice
+from llmdyno.errors import Notice, distinct
 from llmdyno.metrics import direction
 
 
@@ -194,8 +194,7 @@ def split(warnings: Iterable[Notice], shown: Shown) -> Remarks:
     """
     kinds = _kinds_shown(shown) or SPEEDS
     remarks = Remarks()
-    distinct = {(warning["code"], warning["message"]): warning for warning in warnings}
-    for warning in distinct.values():
+    for warning in distinct(warnings):
         if doubted_by(warning) & kinds:
             remarks.warnings.append(warning)
         else:
