@@ -13,8 +13,13 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from run_gpu import llmdyno
+
+from llmdyno.results.run_limit import mean_request, shape_and_limits
+from llmdyno.results.step_cost import StepLoad, step_costs
+from llmdyno.results.store import read_run
 
 PLACE = "--runtime local --random-weights --env VLLM_NO_USAGE_STATS=1 --env VLLM_HOST_IP=127.0.0.1 --yes"
 SHOWN = ("baseline", "best", "ratio", "interval", "best_setup", "unconfirmed", "stop_reason", "spent_s", "budget_s")
@@ -35,11 +40,33 @@ CASES = {
     "radeon": Case(
         "untuned-moe",
         "--arg='--attention-backend TRITON_ATTN' --conc 16 --isl 4096 --osl 256 --phases triton",
-        budget="12m",
+        budget="8m",
         least_ratio=1.1,
         winner_has="attention",
     ),
 }
+
+
+def bandwidth_share(run_folder: str) -> float | None:
+    """Of a step that only decodes. Most steps do, so the median gap between two tokens is the length of one."""
+    result = read_run(Path(run_folder)).result
+    found, work = shape_and_limits(result), mean_request(result.metrics)
+    if isinstance(found, str) or work is None:
+        return None
+    shape, limits = found
+    step = StepLoad.decode(work.at_once, work.input_tokens + work.output_tokens / 2)
+    moved = sum(cost.bytes for cost in step_costs(shape, step))
+    return moved / (result.figure("median_itl_ms") / 1000) / limits.bandwidth
+
+
+def bandwidth_shares(state: dict) -> dict[str, float]:
+    """The median for each set-up."""
+    shares = {}
+    for trial in state["trials"]:
+        share = bandwidth_share(trial["run"]) if trial["figure"] else None
+        if share:
+            shares.setdefault(trial["setup"], []).append(share)
+    return {setup: median(own) for setup, own in shares.items()}
 
 
 def targets(case, state):
@@ -69,6 +96,7 @@ def main():
         sys.exit(f"tune did not run: {state['error']}")
     shown = {key: state[key] for key in (*SHOWN, "figures", "notes", "tuning_report")}
     shown["trials"] = [f"{t['role']}, {t['setup']}: {t['figure']} in {t['seconds']} s" for t in state["trials"]]
+    shown["decode_bandwidth_shares"] = bandwidth_shares(state)
     met = targets(case, state)
     print(json.dumps(shown | {"wall_s": round(time.monotonic() - began), "targets": met}, indent=1))
     sys.exit(0 if all(met.values()) else "A target was missed.")

@@ -70,7 +70,7 @@ def test_text(run, workspace):
     env = {"MAX_MODEL_LEN": 512, "SP_MAX_TOKENS": 12, "SP_TEMPERATURE": 0}
     model = {"name": TEXT_MODEL, "env": env, "args": "--enable-auto-tool-choice --tool-call-parser hermes"}
 
-    result = run(model, "--iterations", 2, "--profile", "trace")
+    result = run(model, "--iterations", 2)
 
     metrics, setup = result["metrics"], result["setup"]
     assert "Paris" in result["outputs"][0]["text"] and metrics["completed"] == 4
@@ -83,6 +83,9 @@ def test_text(run, workspace):
     assert operators(result, "timed")
     steps = " ".join(event["name"] for event in operators(result, "timed", "user_annotation"))
     assert set(re.findall(r"context_([1-9]\d*)\(", steps)) == {"2"}  # both prompts are read in one step
+    timed_log, eager_log = Path(result["dir"], "cmd.log").read_text().split("launch 1 (profile)")
+    assert "(EngineCore" in timed_log and "(EngineCore" not in eager_log  # only the timed one has a process for it
+    assert "Input Dims" in operators(result, "eager")[0]["args"]
 
 
 def test_embedding_with_the_default_profile(run):

@@ -78,7 +78,7 @@ def test_the_offline_loop_gives_the_same_figure_at_any_length(length, seconds, n
     context.window.return_value.__enter__.return_value = timed
     context.point_folder.return_value = tmp_path
     work = {"workload": "text", "prompts": [[{"text": "a"}]], "sampling": {"max_tokens": 100}, "chat_template": False}
-    offline._measure(context, SimpleNamespace(run=iteration, memory=dict), Point.of(work | length, {}))
+    offline._measure(context, SimpleNamespace(run=iteration, memory=dict), Point.of(work | length, {}), MagicMock())
     _, metrics, _, warnings = context.report.call_args.args
     assert (timed["seconds"], metrics["output_throughput"]) == (seconds, 50)
     assert [warning["code"] for warning in warnings] == notes

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,15 +34,28 @@ def enter_cache(cache: Path) -> int:
 
 
 def count_compiled_files(cache: Path) -> int:
-    """Without what `enter_cache` put there, so that a new cache counts as empty. Byte code is no kernel."""
+    """Without what `enter_cache` put there, so that a new cache counts as empty."""
     jit = cache / AITER_JIT
     seeded = sum(module.is_symlink() for module in jit.glob("*.so")) + jit.with_name(_JIT_SOURCE).exists()
+    return sum(1 for _ in _files(cache)) - seeded
+
+
+def count_files_written_since(cache: Path, moment: float) -> int:
+    """`moment` is on the wall clock."""
     count = 0
+    for path in _files(cache):
+        with suppress(OSError):  # a compiler's draft may be gone by now
+            count += os.lstat(path).st_mtime >= moment
+    return count
+
+
+def _files(cache: Path) -> Iterator[str]:
+    """Byte code is no kernel."""
     for parent, folders, names in os.walk(cache):
         if parent == str(cache) and BYTECODE in folders:
             folders.remove(BYTECODE)
-        count += len(names)
-    return count - seeded
+        for name in names:
+            yield f"{parent}/{name}"
 
 
 def _sweep_locks(cache: Path) -> None:

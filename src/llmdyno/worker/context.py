@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import protocol
-from .compile_cache import count_compiled_files
+from .compile_cache import count_compiled_files, count_files_written_since
 
 PROGRESS_PERIOD_S = 2
 LIBRARIES = ("torch", "triton", "amd-aiter", "flash-attn")  # whose versions are recorded beside the engines'
@@ -62,12 +62,25 @@ class Context:
         self.emit("timing", point=point["id"])
         cache_files = {"launch": self._cache_at_launch, "start": self._cache_files()}
         self.spend_on(protocol.WINDOW)
-        window = {"start": time.monotonic()}
+        opened = time.monotonic()
+        window = {"start": opened}
         yield window
         window["end"] = time.monotonic()
         window["seconds"] = window["end"] - window["start"]
+        started_at = time.time() - window["seconds"]
         self.spend_on(protocol.OTHER)
-        self.emit("window", point=point["id"], window=window, cache_files=cache_files | {"end": self._cache_files()})
+        cache_files["end"] = self._cache_files()
+        if window["start"] > opened and cache_files["end"] > cache_files["start"]:
+            inside = count_files_written_since(Path(self.spec["cache"]), started_at)
+            cache_files["start"] = max(cache_files["start"], cache_files["end"] - inside)
+        self.emit("window", point=point["id"], window=window, cache_files=cache_files)
+
+    def start_window_at(self, window: dict[str, float], start: float) -> None:
+        """For an open window, whose work until then has turned out to be warm-up."""
+        self.emit("part", name=protocol.WARM_UP, t=window["start"])
+        self.emit("part", name=protocol.WINDOW, t=start)
+        self.emit("stage", name=protocol.WARM_UP, seconds=start - window["start"])
+        window["start"] = start
 
     def report(
         self,

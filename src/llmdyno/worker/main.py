@@ -1,5 +1,6 @@
 """The worker's entry:  python <launch>/in supervise | reap | work TASK | shell [COMMAND...]"""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -72,4 +73,5 @@ def main(launch: Path) -> None:
     context.spend_on(EXITING)
     # An engine's threads and exit handlers can hang for good. The supervisor ends whatever is left.
     context.emit("finished", code=code)
+    gc.freeze()  # or Python spends seconds on searching the engine's modules for garbage. Exit handlers still run.
     sys.exit(code)

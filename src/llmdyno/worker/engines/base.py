@@ -164,6 +164,7 @@ class Engine:
     fixed_variables: Mapping[str, str] = {}  # for every launch
     cache_variables: Mapping[str, str] = {}  # each names a folder of the compile cache
     one_process_variables: Mapping[str, str] = {}  # make it run offline work in the process that started it
+    fork_variables: Mapping[str, str] = {}  # make its server fork its engine, which then imports nothing anew
     cpu_cache_variable: str | None = None  # the KV cache's size on a CPU, in GiB
     moe_config_variable: str | None = None  # a folder of tuned MoE kernels' settings
     key_variable: str | None = None  # makes its server ask for a key

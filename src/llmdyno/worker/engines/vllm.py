@@ -139,6 +139,7 @@ class Vllm(Engine):
     fixed_variables = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
     cache_variables = {"VLLM_CACHE_ROOT": "vllm"}
     one_process_variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+    fork_variables = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}  # as its offline API does
     cpu_cache_variable = "VLLM_CPU_KVCACHE_SPACE"
     moe_config_variable = "VLLM_TUNED_CONFIG_FOLDER"
     key_variable = "VLLM_API_KEY"

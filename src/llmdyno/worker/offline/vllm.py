@@ -55,6 +55,10 @@ class Driver:
         if spec["trace"] in ("timed", "eager"):
             folder = context.point_folder(point.planned) / "traces" / spec["trace"]
             flags += _profiler_flags(fields, folder, shapes=spec["trace"] == "eager")
+        if spec["trace"] == "eager" and len(spec["gpus"]) == 1:
+            # Nothing is timed, so the engine is spared the start and the end of a process of its own.
+            for name, value in Vllm.one_process_variables.items():
+                os.environ.setdefault(name, value)
         context.facts(engine_flags=flags)
         with context.stage("engine"):
             self.llm = vllm.LLM(**_keywords(EngineArgs, ["--model", spec["model_path"] or spec["model"], *flags]))

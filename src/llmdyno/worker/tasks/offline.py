@@ -1,11 +1,11 @@
 """The offline workloads: warm up, run the prompts as one batch again and again, then trace one more."""
 
 import json
+import math
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import nullcontext
-from itertools import count
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ from ..steady import SHORT_WINDOW, SteadyWatch
 
 TRACE_TOKENS = {"eager": 4, "rocprof": 16}
 UNTIMED_WARM_UP_TOKENS = 4
+BRIEF_WARM_UP_TOKENS = 32
+WARM_WITHIN = 0.01  # how near the first iteration's speed must be to the second's
 KEPT_OUTPUTS = 16
 KEPT_CHARACTERS = 2000
 KEPT_DIMENSIONS = 32
@@ -47,14 +49,16 @@ def run(
         wait_for_turn(context.launch)
     driver: OfflineDriver = driver_class(context, point)
     context.begin(point.planned)
-    steps = _warm_up(context, driver, point)
+    counter = _StepCounter(context, driver)
+    with context.stage(WARM_UP), counter.counting():
+        driver.run(_warm_up_tokens(context, point))
     if spec["kind"] == "timed":
         if not worth_timing(driver, point):
             return
-        _measure(context, driver, point)
+        _measure(context, driver, point, counter)
     if spec["trace"]:
         context.spend_on(TRACING)
-        _trace(context, driver, point, spec["trace"], steps)
+        _trace(context, driver, point, spec["trace"], counter.steps)
     context.spend_on(QUALITY if spec.get("quality") else OTHER)
     if spec.get("quality") and point.is_embedding:
         vectors = (reply.embedding for reply in driver.run(point.max_tokens))
@@ -65,19 +69,31 @@ def run(
     after(driver)
 
 
-def _warm_up(context: Context, driver: OfflineDriver, point: Point) -> int:
-    """Gives the engine's steps in it, where the timed trace needs them.
+class _StepCounter:
+    """Counts the engine's steps in an iteration, where the timed trace needs them."""
 
-    Before timing it is a whole iteration: libraries plan anew for each length, and after half an H100 read 14% low.
-    """
-    tokens = point.max_tokens
+    def __init__(self, context: Context, driver: OfflineDriver) -> None:
+        self.driver = driver
+        self.is_needed = context.spec["trace"] == "timed"
+        self.steps = 0
+
+    def counting(self) -> AbstractContextManager[None]:
+        self.steps = 0
+        return self.driver.watch_steps(self._step_ended) if self.is_needed else nullcontext()
+
+    def _step_ended(self) -> None:
+        self.steps += 1
+
+
+def _warms_up_briefly(point: Point) -> bool:
+    """Where a whole iteration is long, and the window is free to take one more should the first be unlike the rest."""
+    return not (point.iterations or point.is_embedding) and point.max_tokens >= 4 * BRIEF_WARM_UP_TOKENS
+
+
+def _warm_up_tokens(context: Context, point: Point) -> int:
     if context.spec["kind"] != "timed":
-        tokens = min(tokens, UNTIMED_WARM_UP_TOKENS)
-    steps = count()
-    counting = driver.watch_steps(lambda: next(steps)) if context.spec["trace"] == "timed" else nullcontext()
-    with context.stage(WARM_UP), counting:
-        driver.run(tokens)
-    return next(steps)
+        return min(point.max_tokens, UNTIMED_WARM_UP_TOKENS)
+    return BRIEF_WARM_UP_TOKENS if _warms_up_briefly(point) else point.max_tokens
 
 
 def run_once(driver: OfflineDriver, point: Point) -> Iteration:
@@ -86,14 +102,35 @@ def run_once(driver: OfflineDriver, point: Point) -> Iteration:
     return Iteration(start, time.monotonic(), replies)
 
 
-def _measure(context: Context, driver: OfflineDriver, point: Point) -> None:
+def _iterations(
+    context: Context, driver: OfflineDriver, point: Point, window: dict[str, float], counter: _StepCounter
+) -> Iterator[Iteration]:
+    """Those that count, without end. After a brief warm-up, the first must prove that it was not one more.
+
+    Some libraries plan anew for each length: after a warm-up of half the tokens, an H100 read 14% low.
+    """
+    if _warms_up_briefly(point):
+        with counter.counting():
+            first = run_once(driver, point)
+        context.progress("timing: iteration 2")
+        second = run_once(driver, point)
+        fills_the_window = point.is_finished(1, first.end - window["start"])  # which would then end before the second
+        if math.isclose(_speed(first), _speed(second), rel_tol=WARM_WITHIN) and not fills_the_window:
+            yield first
+        else:
+            context.start_window_at(window, second.start)
+        yield second
+    while True:
+        yield run_once(driver, point)
+
+
+def _measure(context: Context, driver: OfflineDriver, point: Point, counter: _StepCounter) -> None:
     iterations: list[Iteration] = []
     outputs: list[dict[str, Any]] = []
     texts: list[str | None] = []
     watch = SteadyWatch(point.steady) if point.steady and not point.iterations else None
     with context.window(point.planned) as window:
-        while True:
-            iteration = run_once(driver, point)
+        for iteration in _iterations(context, driver, point, window, counter):
             if not iterations:
                 outputs = _sample_outputs(point, iteration.replies)
                 texts = [reply.text for reply in iteration.replies]
@@ -120,6 +157,10 @@ def _tokens(iteration: Iteration) -> int:
     """Those that the headline counts: written, or else read."""
     written = sum(reply.output_tokens or 0 for reply in iteration.replies)
     return written or sum(reply.input_tokens for reply in iteration.replies)
+
+
+def _speed(iteration: Iteration) -> float:
+    return _tokens(iteration) / (iteration.end - iteration.start)
 
 
 def _sample_outputs(point: Point, replies: list[Reply]) -> list[dict[str, Any]]:

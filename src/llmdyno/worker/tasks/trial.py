@@ -1,6 +1,7 @@
 """A launch of `tune`: the ordinary timed job, which ends early if it is weak, and is then scored for quality."""
 
 import json
+import os
 import subprocess
 import time
 from collections.abc import Callable
@@ -40,9 +41,17 @@ def _run_server(context: Context) -> None:
         servers.append(server)
         _score_server(context, server, model)
 
+    _fork_where_known_to_work(context)
     serving.run(context, partial(_server_is_worth_timing, context), after)
     if servers and context.spec["kind"] == "timed" and context.spec["points"][0].get("tell_config"):
         _print_config(context, servers[0])
+
+
+def _fork_where_known_to_work(context: Context) -> None:
+    """A trial's start-up is no figure, so its server may start in the quickest way. The job's own variables win."""
+    if [gpu["vendor"] for gpu in context.spec["gpus"]] == ["nvidia"]:
+        for name, value in engine_named(context.spec["engine"]).fork_variables.items():
+            os.environ.setdefault(name, value)
 
 
 def _print_config(context: Context, server: Server) -> None:
