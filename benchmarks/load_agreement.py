@@ -237,9 +237,11 @@ def choose_server(options: argparse.Namespace) -> tuple[AbstractContextManager[s
     """The server, not yet started, and its tokenizer."""
     if options.serve:
         return vllm_here(options.python, options.serve, options.arguments), options.serve
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
-    model = Path(snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    names = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+    files = [hf_hub_download(SMALL_MODEL, name) for name in names]
+    model = Path(files[0]).parent
     if options.url:
         return nullcontext(options.url), str(model)
     return vllm_in_docker(options.image, model), str(model)

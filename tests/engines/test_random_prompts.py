@@ -18,7 +18,9 @@ PROMPTS = [[{"random": 37, "seed": seed}] for seed in range(3)]
 # In a process of its own, since the hub's library reads its variables once.
 DOWNLOAD = """
 import sys, huggingface_hub
-print(huggingface_hub.snapshot_download(sys.argv[1], allow_patterns=["config.json", "tokenizer*", "model.safetensors"]))
+for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+    file = huggingface_hub.hf_hub_download(sys.argv[1], name)
+print(file)
 """
 # Runs the worker's own task, and prints the tokens that vLLM says each request had.
 WITNESS = """
@@ -61,7 +63,7 @@ def test_a_prompt_depends_on_its_seed_alone():
 @pytest.mark.engine
 @pytest.mark.timeout(900)
 def test_vllm_gets_exactly_those_tokens(engine_python, small_models, tmp_path):
-    model = Path(subprocess.check_output([sys.executable, "-c", DOWNLOAD, TEXT_MODEL], text=True).strip())
+    model = Path(subprocess.check_output([sys.executable, "-c", DOWNLOAD, TEXT_MODEL], text=True).strip()).parent
     point = {"id": "text", "workload": "text", "prompts": PROMPTS, "chat_template": False, "iterations": 2}
     point["sampling"] = {"temperature": 0.0, "max_tokens": 3, "ignore_eos": True}
     spec = {"kind": "timed", "engine": "vllm", "model_path": str(model), "points": [point], "inputs": {}, "trace": None}

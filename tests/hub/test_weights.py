@@ -103,6 +103,17 @@ def look_up(hub, monkeypatch, tmp_path):
     return lambda: (resolve("o/m", None, tmp_path / "hub", None, wait=lambda s, _: waits.append(s)), waits)
 
 
+def test_a_mirror_that_leaves_out_the_sizes_and_lists_only_branches_serves(hub, look_up):
+    siblings = [{"rfilename": file} for file in FILES]
+    hub.routes["/api/models/o/m"] = json.dumps({"id": "o/m", "sha": COMMIT, "siblings": siblings}).encode()
+    tree = [{"type": "file", "path": file, "size": len(data), "oid": "0" * 40} for file, data in FILES.items()]
+    hub.routes["/api/models/o/m/tree/main"] = json.dumps(tree).encode()
+
+    found, _ = look_up()
+
+    assert (found.revision, found.files) == (COMMIT, {"config.json": 2, "model.safetensors": 5000})
+
+
 @pytest.mark.parametrize("headers", [{"RateLimit": '"api";r=0;t=240'}, {"Retry-After": 240}])
 def test_a_rate_limit_is_waited_out(hub, look_up, headers):
     rate_limited(hub, headers)

@@ -225,7 +225,8 @@ def list_repository(repository: str, revision: str | None, token: str | None) ->
     info = api.model_info(repository, revision=revision, files_metadata=True, timeout=HUB_TIMEOUT_S)
     files: list[Any] = list(info.siblings or [])
     if any(file.size is None for file in files):  # some mirrors leave the sizes out
-        tree = api.list_repo_tree(repository, revision=info.sha, recursive=True)
+        # They may also list a branch under its name alone, and not under its commit.
+        tree = api.list_repo_tree(repository, revision=revision, recursive=True)
         files = [file for file in tree if hasattr(file, "size")]
     sizes = {file.rfilename: file.size for file in files}
     blobs = {file.rfilename: str(getattr(file.lfs, "sha256", None) or file.blob_id) for file in files}

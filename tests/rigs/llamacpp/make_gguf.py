@@ -10,12 +10,14 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import gguf
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 PROGRAMS = Path(sys.prefix) / "bin"
 QUESTION, ANSWER = "What is the capital of France?", "Paris"
 
@@ -126,7 +128,10 @@ def check(model: Path) -> None:
 def main(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     f16 = out / "smollm2-135m-F16.gguf"
-    convert(Path(snapshot_download(MODEL, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"])), f16)
+    with TemporaryDirectory() as folder:
+        for name in FILES:
+            Path(folder, name).symlink_to(hf_hub_download(MODEL, name))
+        convert(Path(folder), f16)
     check(f16)
     for kind in ("Q8_0", "Q4_K_M"):
         quantized = out / f"smollm2-135m-{kind}.gguf"
