@@ -1,6 +1,7 @@
 """Early verdicts, short windows and the forecast, in `compare`, the gate and `bisect`."""
 
 import random
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -168,6 +169,7 @@ def test_the_forecast_counts_earlier_launches_and_holds_to_the_budget(logs):
     assert (forecast.last.launches, forecast.noise) == (7, pytest.approx(0.01265, abs=0.0001))
     assert not (forecast.times_are_assumed or forecast.noise_is_assumed)
     assert "holds about 7 launches each" in forecast.message
+    assert re.search(r"3 launches each, .*: a factor of 1\.7[5-9] or more", forecast.message)
 
     plan = with_forecast(Plan(command="run", jobs=[own, own]), Forecaster(Method(budget_s=200), [own, own], runs))
     assert [warning["code"] for warning in plan.warnings] == ["budget-too-short"]

@@ -197,4 +197,6 @@ def _text(forecast: Forecast, rule: StoppingRule, round_s: float, spent_s: float
 
 
 def _size(share: float) -> str:
+    if share >= 0.5:  # half the speed reads as 50% slower, and is a larger difference than 78% faster
+        return f"a factor of {1 + math.ceil(share * 100) / 100:g}"
     return f"{math.ceil(share * 1000) / 10:g}%" if share < 0.1 else f"{math.ceil(share * 100)}%"

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from llmdyno.analysis.statistics import MAX_LAUNCHES, MIN_LAUNCHES, Comparison, Samples, compare_samples, interleaved
 from llmdyno.tune.history import MOST_CRASHES, Trial, scores_in
-from llmdyno.tune.measurements import CONFIRMATION, FINAL, Measurement, TrialSpec
+from llmdyno.tune.measurements import CONFIRMATION, FINAL, TIMEOUT, Measurement, TrialSpec
 from llmdyno.tune.space import Variant
 
 if TYPE_CHECKING:
     from llmdyno.tune.tuner import Tuner
 
 REPLACED_PAIRS = 3
+MISSES_LIMITS = "it misses the latency limits"
 
 # It is handed a launch of the candidate, and says what it misses there.
 LaunchCheck = Callable[[Measurement], str | None]
@@ -107,6 +108,21 @@ class Confirmation(_Series):
             return False
         pair = self.tuner.budget.pairs_cost(1, self.reference, self.candidate, self.reference)
         return self.tuner.unreserved(self.candidate) < pair
+
+
+class FirstLook(_Series):
+    """One launch of a candidate that there is no time to confirm. It can bar the candidate, but gives no verdict."""
+
+    def decide(self) -> Comparison | None:
+        tuner = self.tuner
+        self._measure([TrialSpec(self.candidate, CONFIRMATION, tuner.card_groups[0])], tuner.budget.remaining)
+        [trial] = self.trials
+        if trial.score:
+            self._object(tuner.fault(self.candidate))
+            self._object(MISSES_LIMITS if trial.measured.over_limit else None)
+        elif trial.measured.failure != TIMEOUT:  # the end of the budget says nothing against it
+            self._object(tuner.objection(trial))
+        return None
 
 
 class LastComparison(_Series):

@@ -216,9 +216,10 @@ class BatchLauncher:
         run = self.traced(tuner.best)
         if run and run.result.point.survey:
             return run
-        if not tuner.affords(2 * tuner.cost()):
+        seconds = tuner.time_to_prepare(2 * tuner.cost())
+        if seconds is None:
             return None
-        run = self.launch_one(StepJob(survey_job(self.job(tuner.best)), "survey", str(tuner.best)), tuner.spare())
+        run = self.launch_one(StepJob(survey_job(self.job(tuner.best)), "survey", str(tuner.best)), seconds)
         self._traced_runs[tuner.best.choices] = run
         return run
 

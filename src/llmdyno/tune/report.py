@@ -167,7 +167,8 @@ def _caveats(state: TuneState) -> Iterator[str]:
     failed = [trial for trial in state.trials if trial.role in (SEARCH, CONFIRMATION) and trial.cause]
     if failed and not state.confirmed:
         yield f"{len(failed)} of the trials gave no figure."
-    if state.stop_reason == "budget" and all(trial.role == BASELINE for trial in state.trials):
+    tried_nothing = not state.unconfirmed and all(trial.role == BASELINE for trial in state.trials)
+    if state.stop_reason == "budget" and tried_nothing:
         yield f"The budget is too short to try anything: allow at least {LEAST_LAUNCHES} launches."
     if state.limits_met is False:
         yield "It misses the latency limits."

@@ -11,7 +11,7 @@ from llmdyno.results.store import Run
 from llmdyno.stored import Json
 from llmdyno.tune.folder import read_json
 from llmdyno.tune.launcher import BatchLauncher
-from llmdyno.tune.tuned_files import ROLES, confirm_with_proof, make_files, proof_cost, prove, text_of
+from llmdyno.tune.tuned_files import NO_TIME_TO_TUNE, ROLES, confirm_with_proof, make_files, proof_cost, prove, text_of
 from llmdyno.tune.tuner import Tuner
 from llmdyno.tune.work import USUAL_CONC, USUAL_ISL, USUAL_OSL, sizes_of
 from llmdyno.worker.tuners.attention_shape import RECORDED
@@ -29,8 +29,9 @@ _NOTHING_TO_TUNE = {
 
 def tune_triton(tuner: Tuner, launcher: BatchLauncher) -> None:
     survey = launcher.survey(tuner)
-    if survey is None or not tuner.affords(tuner.cost() + proof_cost(tuner)):
-        tuner.reject("tuned Triton kernels", "no time was left to tune them")
+    seconds = tuner.time_to_prepare(tuner.cost() + proof_cost(tuner))
+    if survey is None or seconds is None:
+        tuner.reject("tuned Triton kernels", NO_TIME_TO_TUNE)
         return
     if not survey.result.is_ok:
         tuner.reject("tuned Triton kernels", "the launch that was to record their shapes failed")
@@ -42,7 +43,7 @@ def tune_triton(tuner: Tuner, launcher: BatchLauncher) -> None:
     if not shapes:
         return
 
-    files = make_files(tuner, launcher, survey, shapes)
+    files = make_files(tuner, launcher, survey, shapes, seconds)
     for role in shapes:
         if role not in files:
             tuner.reject(ROLES[role].title, "its tuner made nothing")

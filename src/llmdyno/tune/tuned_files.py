@@ -22,6 +22,7 @@ from llmdyno.worker.tuners.attention_shape import IN_USE
 from llmdyno.worker.tuners.process import times_file
 from llmdyno.workloads.gemm_tuning import GemmTuning, GemmTuningPoint
 
+NO_TIME_TO_TUNE = "no time was left to tune them"
 START_AND_EXIT = 0.25  # of an engine's launch: what a tuner's job takes besides its tuning
 
 
@@ -61,9 +62,17 @@ def has_entries(role: str, content: bytes) -> bool:
 
 
 def make_files(
-    tuner: Tuner, launcher: BatchLauncher, survey: Run, shapes: Json, call_us: dict[str, float] | None = None
+    tuner: Tuner,
+    launcher: BatchLauncher,
+    survey: Run,
+    shapes: Json,
+    seconds: float,
+    call_us: dict[str, float] | None = None,
 ) -> dict[str, str]:
-    """`shapes` has each role's field of a GemmTuningPoint. Gives the files' paths below the batch's folder."""
+    """Gives the files' paths below the batch's folder.
+
+    `shapes` has each role's field of a GemmTuningPoint. The `seconds` are for the tuners and the proof together.
+    """
     store = _store(launcher, survey, shapes)
     stored = launcher.remember(lambda: [role for role in shapes if _tuned_content(store, role)])
     for role in stored:
@@ -72,7 +81,7 @@ def make_files(
     folders = dict.fromkeys(stored, store)
     untuned = {role: own for role, own in shapes.items() if role not in stored}
     if untuned:
-        run = _run_tuners(tuner, launcher, untuned, call_us or {})
+        run = _run_tuners(tuner, launcher, untuned, seconds, call_us or {})
         launcher.remember(lambda: _keep_finished(run, store))
         folders |= dict.fromkeys(untuned, run.dir)
     return launcher.remember(lambda: _copy_to_batch(folders, launcher.batch.folder, shapes))
@@ -88,13 +97,13 @@ def _store(launcher: BatchLauncher, survey: Run, shapes: Json) -> Path:
     return launcher.session.workspace.cache / "gemms" / safe_name(f"{build}-{gpu.arch}") / digest
 
 
-def _run_tuners(tuner: Tuner, launcher: BatchLauncher, shapes: Json, call_us: dict[str, float]) -> Run:
-    seconds = tuner.spare() - max(proof_cost(tuner), START_AND_EXIT * tuner.cost())
+def _run_tuners(tuner: Tuner, launcher: BatchLauncher, shapes: Json, seconds: float, call_us: dict[str, float]) -> Run:
+    tuning_s = seconds - max(proof_cost(tuner), START_AND_EXIT * tuner.cost())
     point = GemmTuningPoint(
-        id=tuner.phase, workload=GemmTuning.name, seconds=seconds, hipblaslt_call_us=call_us, **shapes
+        id=tuner.phase, workload=GemmTuning.name, seconds=tuning_s, hipblaslt_call_us=call_us, **shapes
     )
     job = side_job(launcher.job(tuner.best), [point])
-    run = launcher.launch_one(StepJob(job, tuner.phase, "tuning"), tuner.spare())
+    run = launcher.launch_one(StepJob(job, tuner.phase, "tuning"), seconds)
     for role, trouble in _troubles(run).items():
         if trouble:
             launcher.remark(tuner.phase, f"{ROLES[role].title}: {trouble}")
@@ -145,7 +154,7 @@ def prove(tuner: Tuner, launcher: BatchLauncher, files: dict[str, str]) -> dict[
     candidate: Variant = tuner.best.with_files(files)
     verbose = Choice(env={name: value for role in files for name, value in ROLES[role].variables.items()})
     job = with_choices(short_job(launcher.job(candidate)), [verbose])
-    run = launcher.launch_one(StepJob(job, "proof", str(candidate)), tuner.unreserved())
+    run = launcher.launch_one(StepJob(job, "proof", str(candidate)), tuner.time_to_check())
     log = text_of(run.dir / "cmd.log")
     used = {}
     for role, file in files.items():

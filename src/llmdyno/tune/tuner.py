@@ -11,7 +11,7 @@ from itertools import groupby
 from llmdyno.analysis.statistics import Comparison
 from llmdyno.analysis.two_speeds import USUAL_GAP
 from llmdyno.tune.budget import Budget
-from llmdyno.tune.comparisons import Confirmation, LastComparison, LaunchCheck, Proof
+from llmdyno.tune.comparisons import MISSES_LIMITS, Confirmation, FirstLook, LastComparison, LaunchCheck, Proof
 from llmdyno.tune.history import MOST_CRASHES, History, Trial, scores_in
 from llmdyno.tune.measurements import BASELINE, CONFIRMATION, FINAL, TIMEOUT, Launcher, TrialSpec, baseline_specs
 from llmdyno.tune.options import SETTINGS, TuneOptions
@@ -201,7 +201,7 @@ class Tuner:
         if self.final is None:
             return _WAS_INTERRUPTED if self.stop_reason == INTERRUPTED else "the last comparison got no figures"
         if self.history.misses_limits(self.best):
-            return "it misses the latency limits"
+            return MISSES_LIMITS
         if self.final.verdict != "faster":
             return f"the last comparison calls it {self.final.verdict}"
         return None
@@ -281,6 +281,28 @@ class Tuner:
             self.short_of_time = True
         return enough
 
+    def time_to_prepare(self, least_s: float) -> float | None:
+        """For a phase to make its candidate in. Where it must, it gives up the comparison and settles for a lead."""
+        offers = [self.spare()]
+        if self._has_nothing_to_save_for:
+            offers += [self.unreserved(), self.budget.remaining - self.cost(), self.budget.remaining]
+        for seconds in offers:
+            if seconds >= least_s:
+                return seconds
+        self.short_of_time = True
+        return None
+
+    def time_to_check(self) -> float:
+        """For the launch that checks a candidate, which may go beyond the phase's share."""
+        if self.unreserved() < self.cost() and self._has_nothing_to_save_for:
+            return self.budget.remaining
+        return self.unreserved()
+
+    @property
+    def _has_nothing_to_save_for(self) -> bool:
+        """No change waits for the last comparison, and no later phase can bring one."""
+        return self.best == Variant() and self.budget.is_last_phase
+
     # Confirming a change
 
     def reject(self, name: str, reason: str, comparison: Comparison | None = None) -> bool:
@@ -306,15 +328,31 @@ class Tuner:
             return self._settle(name, confirmation, self._decide(confirmation), "fresh launches call it")
         self.short_of_time = True
         if not self._can_confirm_at_last(candidate):
-            self._unsettled.append(Lead(candidate, self.best, None))
-            return self.reject(name, NO_TIME_TO_CONFIRM)
+            return self._leave_unconfirmed(name, candidate, proof)
         last = LastComparison(self, self.best, candidate, proof)
         comparison = self._decide(last)
         if not last.objections:  # a candidate that was barred early leaves time for another
             self.final, self.final_trials, self.is_over = comparison, last.trials, True
         return self._settle(name, last, comparison, "the last comparison calls it")
 
-    def _decide(self, series: Confirmation | LastComparison) -> Comparison | None:
+    def _leave_unconfirmed(self, name: str, candidate: Variant, proof: Proof | None) -> bool:
+        """Time that nothing else needs goes to one launch of it, which shows whether it is worth a comparison."""
+        is_new = not self.history.of(candidate)
+        fits = self.budget.remaining >= self.budget.least_launch_cost(candidate, self.best)
+        if not (is_new and fits and self._has_nothing_to_save_for):
+            self._unsettled.append(Lead(candidate, self.best, None))
+            return self.reject(name, NO_TIME_TO_CONFIRM)
+        look = FirstLook(self, self.best, candidate, proof)
+        self._decide(look)
+        if look.objections:
+            return self.reject(name, look.objections[0])
+        ratio = self.history.ratio(candidate, self.best)
+        if ratio is not None and ratio <= 1:
+            return self.reject(name, f"it had {ratio:.2f}x the speed in the one launch that there was time for")
+        self._unsettled.append(Lead(candidate, self.best, ratio))
+        return self.reject(name, NO_TIME_TO_CONFIRM)
+
+    def _decide(self, series: Confirmation | FirstLook | LastComparison) -> Comparison | None:
         self._on_trial = series.candidate
         comparison = series.decide()
         self._on_trial = None
@@ -329,7 +367,7 @@ class Tuner:
         if comparison is None:
             return self.reject(name, "the launches that were to confirm it failed")
         if self.history.misses_limits(candidate):
-            return self.reject(name, "it misses the latency limits", comparison)
+            return self.reject(name, MISSES_LIMITS, comparison)
         reason = f"{calls_it} {comparison.verdict}"
         if comparison.verdict == "faster":
             self._keep(name, candidate, comparison, reason)

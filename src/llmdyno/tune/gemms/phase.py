@@ -6,21 +6,25 @@ from llmdyno.stored import Json
 from llmdyno.tune import triton_phase
 from llmdyno.tune.gemms import ranking
 from llmdyno.tune.launcher import BatchLauncher, analysis_of
-from llmdyno.tune.tuned_files import ROLES, make_files, prove, text_of
+from llmdyno.tune.tuned_files import NO_TIME_TO_TUNE, ROLES, make_files, prove, text_of
 from llmdyno.tune.tuner import Tuner
 from llmdyno.worker.kernels.activation import UNTUNED
 
 
 def tune_gemms(tuner: Tuner, launcher: BatchLauncher) -> None:
     survey = launcher.survey(tuner)
-    if survey is None or not tuner.affords(2 * tuner.cost()):
-        tuner.reject("tuned GEMMs", "no time was left to tune them")
+    if survey is None:
+        tuner.reject("tuned GEMMs", NO_TIME_TO_TUNE)
         return
     shapes = launcher.remember(lambda: _shapes_by_role(survey, tuner, launcher))
     if not shapes:
         tuner.reject("tuned GEMMs", "the survey recorded no GEMM that a tuner covers")
         return
-    files = make_files(tuner, launcher, survey, shapes, ranking.hipblaslt_call_times(analysis_of(survey)))
+    seconds = tuner.time_to_prepare(2 * tuner.cost())
+    if seconds is None:
+        tuner.reject("tuned GEMMs", NO_TIME_TO_TUNE)
+        return
+    files = make_files(tuner, launcher, survey, shapes, seconds, ranking.hipblaslt_call_times(analysis_of(survey)))
     for role in shapes:
         _try(tuner, launcher, role, files.get(role))
 
@@ -41,7 +45,7 @@ def _try(tuner: Tuner, launcher: BatchLauncher, role: str, file: str | None) -> 
     title = ROLES[role].title
     if file is None:
         return tuner.reject(title, "its tuner made nothing")
-    if tuner.unreserved() < tuner.cost():
+    if tuner.time_to_check() < tuner.cost():
         return tuner.reject(title, "no time was left to try it")
     if not prove(tuner, launcher, {role: file}):
         return False

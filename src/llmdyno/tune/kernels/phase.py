@@ -39,7 +39,7 @@ _NO_SUCH_CALL = {
 
 def tune_kernels(tuner: Tuner, launcher: BatchLauncher) -> None:
     run = launcher.survey(tuner)
-    if run is None or not tuner.affords(tuner.cost()):
+    if run is None or tuner.time_to_prepare(tuner.cost()) is None:
         tuner.reject(PHASE, "no time was left to check any")
         return
     job, goal = launcher.job(tuner.best), tuner.options.goal
@@ -131,7 +131,7 @@ class KernelPhase:
         files = [(kernel.operator, launcher.batch.folder / self._file(kernel)) for kernel in kernels]
         job = check_job(launcher.job(tuner.best), files, self.survey.cases, weigh, self.survey.engine)
         names = ", ".join(kernel.name for kernel in kernels) or "the operators' times"
-        [runs] = launcher.launch([StepJob(job, "check", names)], tuner.unreserved())
+        [runs] = launcher.launch([StepJob(job, "check", names)], tuner.time_to_check())
         reports = list(map(report_of, runs))
         if weigh:
             weights = reports.pop().get("weights", {})
