@@ -40,7 +40,7 @@ CASES = {
     "radeon": Case(
         "untuned-moe",
         "--arg='--attention-backend TRITON_ATTN' --conc 16 --isl 4096 --osl 256 --phases triton",
-        budget="8m",
+        budget="15m",
         least_ratio=1.1,
         winner_has="attention",
     ),
