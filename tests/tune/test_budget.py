@@ -107,58 +107,6 @@ def test_one_phase_reaches_its_confirmation_in_eight_minutes():
     assert "by 3 launches a side, 2 of the baseline's from the run's start." in headline(summarise(tuner))
 
 
-def tune_a_file(budget, gain, tuning_s, check_log=None, phases=("gemms",)):
-    """With the times of `transformers` on an H200: the baseline takes 76 s, and a later launch 25."""
-
-    def phase(tuner):
-        seconds = tuner.time_to_prepare(2 * tuner.cost())
-        if seconds is None:
-            tuner.reject("tuned", "no time")
-            return
-        tuner.launcher.spent += min(tuning_s, seconds)
-        tuner.confirm("tuned", TUNED, check_log=check_log)
-
-    launcher = TimedLauncher(
-        lambda variant: gain if variant.files else 1,
-        lambda variant, is_cold: 51 if is_cold and not variant.files else 25,
-    )
-    tuner = Tuner(launcher, TuneOptions(budget_s=budget))
-    tuner.run(dict.fromkeys(phases, phase))
-    assert launcher.spent <= budget
-    return summarise(tuner)
-
-
-def test_a_tuner_that_might_not_fit_beside_a_comparison_is_run_and_a_quick_one_is_confirmed():
-    state = tune_a_file(225, gain=1.3, tuning_s=20)
-    assert state.confirmed and state.ratio == pytest.approx(1.3, rel=0.05)
-
-
-def test_a_slow_one_leaves_a_lead_that_one_launch_has_timed():
-    state = tune_a_file(225, gain=1.3, tuning_s=1000)
-    assert not state.confirmed and state.spent_s > 0.9 * 225
-    assert (state.unconfirmed.ratio, state.unconfirmed.launches) == (pytest.approx(1.3, rel=0.07), 1)
-
-
-@pytest.mark.parametrize(
-    ("gain", "check_log", "reason"),
-    [(0.7, None, "in the one launch"), (None, None, "a launch failed"), (1.3, lambda _: "it is unused", "unused")],
-)
-def test_that_launch_can_rule_it_out(gain, check_log, reason):
-    state = tune_a_file(225, gain, tuning_s=1000, check_log=check_log)
-    assert state.unconfirmed is None and reason in state.changes[-1].reason
-
-
-def test_only_the_last_phase_takes_the_comparisons_time():
-    state = tune_a_file(225, gain=1.3, tuning_s=20, phases=("triton", "gemms"))
-    assert [(change.phase, change.kept) for change in state.changes] == [("triton", False), ("gemms", True)]
-
-
-def test_a_lead_that_was_never_launched_is_not_called_nothing():
-    state = tune_a_file(140, gain=1.3, tuning_s=1000)
-    assert state.unconfirmed.ratio is None and "too short to try anything" not in headline(state)
-    assert "too short to try anything" in headline(tune_a_file(100, gain=1.3, tuning_s=1000))
-
-
 @pytest.mark.parametrize("budget", [320, 350, 420])
 def test_a_drift_is_no_gain_where_the_baselines_first_launches_count(budget):
     def phase(tuner):

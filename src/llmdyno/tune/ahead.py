@@ -42,6 +42,8 @@ def confirming_command(tuner: Tuner, lead: Lead, batch: Batch) -> str | None:
     if lead.ratio and not lead.variant.files:  # so that it searches no further
         ratio_of_best = tuner.gain if lead.over != Variant() else 1
         flags += ["--target-gain", f"{math.floor(100 * ratio_of_best * (1 + gain / 2)) / 100:g}x"]
+    if lead.variant.files and lead.phase and len(tuner.options.phases) > 1:  # others would now get their turn first
+        flags += ["--phases", lead.phase]
     typed = _without(shlex.split(batch.plan.command_line), flags[::2])
     return shlex.join([*typed, *flags])
 

@@ -1,5 +1,6 @@
 """Fresh launches of two variants in turn: a change's confirmation, and the last comparison with the baseline."""
 
+import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -69,7 +70,15 @@ class _Series:
         new = tuner.measure(specs, seconds, paired=len({spec.variant for spec in specs}) > 1)
         self.trials += new
         if self.is_on_trial:
+            self._excuse_a_cold_start()
             self._judge(new)
+
+    def _excuse_a_cold_start(self) -> None:
+        """A first launch may compile for long, so the budget's end in it is no sign of a hang."""
+        first = self.tuner.history.of(self.candidate)[0]
+        was_cut_off = first.measured.failure == TIMEOUT and not first.measured.met_own_limit
+        if was_cut_off and self.tuner.budget.remaining < self.tuner.cost():
+            first.met_budgets_end = True
 
     def _judge(self, new: Sequence[Trial]) -> None:
         for trial in new:
@@ -113,16 +122,20 @@ class Confirmation(_Series):
 class FirstLook(_Series):
     """One launch of a candidate that there is no time to confirm. It can bar the candidate, but gives no verdict."""
 
-    def decide(self) -> Comparison | None:
-        tuner = self.tuner
-        self._measure([TrialSpec(self.candidate, CONFIRMATION, tuner.card_groups[0])], tuner.budget.remaining)
+    def time_it(self) -> float | None:
+        """Its speed over that of the reference on the same card."""
+        tuner, card_group = self.tuner, self.tuner.card_groups[0]
+        self._measure([TrialSpec(self.candidate, CONFIRMATION, card_group)], tuner.budget.remaining)
         [trial] = self.trials
-        if trial.score:
-            self._object(tuner.fault(self.candidate))
-            self._object(MISSES_LIMITS if trial.measured.over_limit else None)
-        elif trial.measured.failure != TIMEOUT:  # the end of the budget says nothing against it
-            self._object(tuner.objection(trial))
-        return None
+        if not trial.score:
+            if tuner.history.crashes(self.candidate):
+                self._object(tuner.objection(trial))
+            return None
+        self._object(tuner.fault(self.candidate))
+        if trial.measured.over_limit:
+            self._object(MISSES_LIMITS)
+        on_its_card = [each for each in tuner.history if each.spec.card_group == card_group]
+        return trial.score / statistics.geometric_mean(scores_in(on_its_card, self.reference))
 
 
 class LastComparison(_Series):

@@ -22,6 +22,7 @@ class Trial:
     measured: Measurement
     partner: Measurement | None = None  # the other side of its pair
     is_paired_with_baseline: bool = False  # or is the baseline, in a pair
+    met_budgets_end: bool = False  # as its variant's first launch, which may have been compiling
 
     @property
     def variant(self) -> Variant:
@@ -104,7 +105,7 @@ class History:
         measured = trial.measured
         if measured.failure is None:
             return False
-        if measured.failure in HOST_CAUSES or trial.spec.card_group in self.dropped:
+        if measured.failure in HOST_CAUSES or trial.met_budgets_end or trial.spec.card_group in self.dropped:
             return True
         if all(launch.is_excused for launch in measured.result.timed_launches()):
             return True

@@ -11,7 +11,16 @@ from llmdyno.results.store import Run
 from llmdyno.stored import Json
 from llmdyno.tune.folder import read_json
 from llmdyno.tune.launcher import BatchLauncher
-from llmdyno.tune.tuned_files import NO_TIME_TO_TUNE, ROLES, confirm_with_proof, make_files, proof_cost, prove, text_of
+from llmdyno.tune.tuned_files import (
+    NO_TIME_TO_TUNE,
+    ROLES,
+    confirm_with_proof,
+    make_files,
+    proof_cost,
+    prove,
+    text_of,
+    titles_of,
+)
 from llmdyno.tune.tuner import Tuner
 from llmdyno.tune.work import USUAL_CONC, USUAL_ISL, USUAL_OSL, sizes_of
 from llmdyno.worker.tuners.attention_shape import RECORDED
@@ -52,7 +61,7 @@ def tune_triton(tuner: Tuner, launcher: BatchLauncher) -> None:
         return
     used = prove(tuner, launcher, files) if files else {}
     if used:
-        tuner.confirm(" and ".join(ROLES[role].title for role in used), tuner.best.with_files(used))
+        tuner.confirm(titles_of(used), tuner.best.with_files(used))
 
 
 def _shapes_by_role(survey: Run, job: Job) -> Json:

@@ -5,6 +5,7 @@ Each tuner's file has a role, which names it in a profile.
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from llmdyno.stored import Json
 from llmdyno.tune.folder import read_bytes, read_json
 from llmdyno.tune.jobs import StepJob, short_job, side_job
 from llmdyno.tune.launcher import BatchLauncher
-from llmdyno.tune.measurements import Measurement
+from llmdyno.tune.measurements import TIMEOUT, Measurement
 from llmdyno.tune.space import Choice, Variant, with_choices
 from llmdyno.tune.tuner import Tuner
 from llmdyno.worker.tuners import attention, hipblaslt, moe
@@ -44,6 +45,10 @@ ROLES = {
     "attention": Role("the Triton attention config", attention.CONFIGS, rf"{IN_USE} (.*)"),
     "moe": Role("the Triton MoE config", moe.CONFIGS, r"Using configuration from (\S*/moe/\S+) for MoE layer"),
 }
+
+
+def titles_of(roles: Iterable[str]) -> str:
+    return " and ".join(ROLES[role].title for role in roles)
 
 
 def text_of(file: Path) -> str:
@@ -104,6 +109,8 @@ def _run_tuners(tuner: Tuner, launcher: BatchLauncher, shapes: Json, seconds: fl
     )
     job = side_job(launcher.job(tuner.best), [point])
     run = launcher.launch_one(StepJob(job, tuner.phase, "tuning"), seconds)
+    if run.result.status == TIMEOUT:
+        tuner.short_of_time = True
     for role, trouble in _troubles(run).items():
         if trouble:
             launcher.remark(tuner.phase, f"{ROLES[role].title}: {trouble}")
@@ -155,6 +162,9 @@ def prove(tuner: Tuner, launcher: BatchLauncher, files: dict[str, str]) -> dict[
     verbose = Choice(env={name: value for role in files for name, value in ROLES[role].variables.items()})
     job = with_choices(short_job(launcher.job(candidate)), [verbose])
     run = launcher.launch_one(StepJob(job, "proof", str(candidate)), tuner.time_to_check())
+    if run.result.status == TIMEOUT and not tuner.can_check():
+        tuner.leave_untimed(titles_of(files), candidate)
+        return {}
     log = text_of(run.dir / "cmd.log")
     used = {}
     for role, file in files.items():
@@ -185,5 +195,4 @@ def confirm_with_proof(tuner: Tuner, launcher: BatchLauncher, files: dict[str, s
             launcher.remark(tuner.phase, f"{ROLES[role].title}: the next launch used {count} of the tuned entries")
         return None if any(entries.values()) else "the next launch did not use it"
 
-    name = " and ".join(ROLES[role].title for role in files)
-    return tuner.confirm(name, tuner.best.with_files(files), check_log=check_log)
+    return tuner.confirm(titles_of(files), tuner.best.with_files(files), check_log=check_log)

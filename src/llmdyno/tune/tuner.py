@@ -42,6 +42,12 @@ class Lead:
     over: Variant
     ratio: float | None  # None where it was never timed
     reason: str = NO_TIME_TO_CONFIRM  # why it is not confirmed
+    phase: str | None = None  # that made it, where no other had a part
+
+
+def _fastest_first(leads: Sequence[Lead | None]) -> list[Lead]:
+    """Those that were timed."""
+    return sorted((lead for lead in leads if lead and lead.ratio), key=lambda lead: -(lead.ratio or 0))
 
 
 class Tuner:
@@ -60,6 +66,7 @@ class Tuner:
         self.changes: list[Change] = []
         self.search_lead: Lead | None = None
         self._unsettled: list[Lead] = []  # of confirmations that gave no answer
+        self._looked_at: list[Lead] = []  # of single launches
         self._on_trial: Variant | None = None  # while a confirmation runs
         self.quality = QualityCheck()
         self.random_weights = False
@@ -212,9 +219,9 @@ class Tuner:
 
     @property
     def lead(self) -> Lead | None:
-        """Fresh launches say more than the search's, and those more than none."""
-        timed = sorted((lead for lead in self._unsettled if lead.ratio), key=lambda lead: -(lead.ratio or 0))
-        for lead in (*timed, self.search_lead, *self._unsettled):
+        """A comparison says more than single launches, and those more than none."""
+        single = _fastest_first([self.search_lead, *self._looked_at])
+        for lead in (*_fastest_first(self._unsettled), *single, self.search_lead, *self._unsettled):
             if lead and lead.over == self.best and not self.unreliability(lead.variant):
                 return replace(lead, reason=_WAS_INTERRUPTED) if self.stop_reason == INTERRUPTED else lead
         return None
@@ -298,6 +305,12 @@ class Tuner:
             return self.budget.remaining
         return self.unreserved()
 
+    def can_check(self) -> bool:
+        enough = self.time_to_check() >= self.cost()
+        if not enough:
+            self.short_of_time = True
+        return enough
+
     @property
     def _has_nothing_to_save_for(self) -> bool:
         """No change waits for the last comparison, and no later phase can bring one."""
@@ -335,24 +348,35 @@ class Tuner:
             self.final, self.final_trials, self.is_over = comparison, last.trials, True
         return self._settle(name, last, comparison, "the last comparison calls it")
 
+    def leave_untimed(self, name: str, candidate: Variant) -> bool:
+        """For lack of time. It stays a lead."""
+        self.short_of_time = True
+        self._unsettled.append(self._lead_of(candidate, None))
+        return self.reject(name, NO_TIME_TO_CONFIRM)
+
     def _leave_unconfirmed(self, name: str, candidate: Variant, proof: Proof | None) -> bool:
         """Time that nothing else needs goes to one launch of it, which shows whether it is worth a comparison."""
         is_new = not self.history.of(candidate)
         fits = self.budget.remaining >= self.budget.least_launch_cost(candidate, self.best)
         if not (is_new and fits and self._has_nothing_to_save_for):
-            self._unsettled.append(Lead(candidate, self.best, None))
-            return self.reject(name, NO_TIME_TO_CONFIRM)
+            return self.leave_untimed(name, candidate)
         look = FirstLook(self, self.best, candidate, proof)
-        self._decide(look)
+        self._unsettled.append(self._lead_of(candidate, None))  # for a run that is stopped in this launch
+        ratio = look.time_it()
+        self._unsettled.pop()
         if look.objections:
             return self.reject(name, look.objections[0])
-        ratio = self.history.ratio(candidate, self.best)
-        if ratio is not None and ratio <= 1:
+        if ratio is None:
+            return self.leave_untimed(name, candidate)
+        if ratio <= 1 + self.options.threshold:
             return self.reject(name, f"it had {ratio:.2f}x the speed in the one launch that there was time for")
-        self._unsettled.append(Lead(candidate, self.best, ratio))
+        self._looked_at.append(self._lead_of(candidate, ratio))
         return self.reject(name, NO_TIME_TO_CONFIRM)
 
-    def _decide(self, series: Confirmation | FirstLook | LastComparison) -> Comparison | None:
+    def _lead_of(self, candidate: Variant, ratio: float | None, reason: str = NO_TIME_TO_CONFIRM) -> Lead:
+        return Lead(candidate, self.best, ratio, reason, self.phase if self.best == Variant() else None)
+
+    def _decide(self, series: Confirmation | LastComparison) -> Comparison | None:
         self._on_trial = series.candidate
         comparison = series.decide()
         self._on_trial = None
@@ -364,6 +388,8 @@ class Tuner:
         candidate = series.candidate
         if series.objections:
             return self.reject(name, series.objections[0])
+        if comparison is None and any(trial.met_budgets_end for trial in series.trials):
+            return self.leave_untimed(name, candidate)
         if comparison is None:
             return self.reject(name, "the launches that were to confirm it failed")
         if self.history.misses_limits(candidate):
@@ -375,7 +401,7 @@ class Tuner:
         if comparison.interval is None:
             reason = "too few of its launches gave a figure in the time that was left"
         if comparison.verdict == "inconclusive" and comparison.ratio > 1 + self.options.threshold:
-            self._unsettled.append(Lead(candidate, self.best, comparison.ratio, reason))
+            self._unsettled.append(self._lead_of(candidate, comparison.ratio, reason))
         return self.reject(name, reason, comparison)
 
     def _keep(self, name: str, candidate: Variant, comparison: Comparison, reason: str) -> None:

@@ -45,10 +45,10 @@ def _try(tuner: Tuner, launcher: BatchLauncher, role: str, file: str | None) -> 
     title = ROLES[role].title
     if file is None:
         return tuner.reject(title, "its tuner made nothing")
-    if tuner.time_to_check() < tuner.cost():
-        return tuner.reject(title, "no time was left to try it")
-    if not prove(tuner, launcher, {role: file}):
+    has_time = tuner.can_check()
+    if has_time and not prove(tuner, launcher, {role: file}):
         return False
     if role == "tunableop" and not ranking.improved_shapes(text_of(launcher.batch.folder / file)):
         return tuner.reject(title, "for every shape, the library's own choice was the best")
-    return tuner.confirm(title, tuner.best.with_files({role: file}))
+    candidate = tuner.best.with_files({role: file})
+    return tuner.confirm(title, candidate) if has_time else tuner.leave_untimed(title, candidate)

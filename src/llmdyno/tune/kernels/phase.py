@@ -1,7 +1,7 @@
 """The phase that tries kernels: the shipped ones, the user's, and those that the user's generator writes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from llmdyno.tune.kernels.proof import CHUNK, sign_of_use
 from llmdyno.tune.kernels.survey import Survey, read_survey, survey_in
 from llmdyno.tune.kernels.tasks import generate, shipped_file, write_task
 from llmdyno.tune.launcher import BatchLauncher
-from llmdyno.tune.measurements import Measurement
+from llmdyno.tune.measurements import TIMEOUT, Measurement
 from llmdyno.tune.options import Kernel, read_kernel
 from llmdyno.tune.report import speed_up
 from llmdyno.tune.tuner import NO_TIME_TO_CONFIRM, Change, Tuner
@@ -136,7 +136,13 @@ class KernelPhase:
         if weigh:
             weights = reports.pop().get("weights", {})
             self.shares = {operator: seconds / sum(weights.values()) for operator, seconds in weights.items()}
-        return [self._judged(kernel, report) for kernel, report in zip(kernels, reports, strict=True)]
+        candidates = []
+        for kernel, report, run in zip(kernels, reports, runs, strict=False):
+            candidate = self._judged(kernel, report)
+            if run.result.status == TIMEOUT and not tuner.can_check():
+                candidate = replace(candidate, check=Checked(False, "the time ran out before its check was done"))
+            candidates.append(candidate)
+        return candidates
 
     def _judged(self, kernel: Kernel, report: CheckReport) -> Candidate:
         self.reports.append((kernel, report))
