@@ -121,7 +121,8 @@ def test_real_vulkan_gives_a_profile_from_a_launch_of_its_own(llamacpp, tmp_path
     assert [launch["kind"] for launch in run["launches"]] == ["timed", "profile"]
     assert not any("Vulkan Timings" in log.read_text() for log in Path(run["dir"]).rglob("cmd.log"))
     assert {name: phase["steps"] for name, phase in answer["phases"].items()} == {"prefill": 1, "decode": 3}
-    assert answer["basis"] == "timed window" and answer["limit_coverage"] > 0.9 and answer["findings"]
+    assert answer["basis"] in ("timed window", "traced steps")  # the second, where the profiled launch was slower
+    assert answer["limit_coverage"] > 0.9 and answer["findings"]
     assert {"mlp", "projections", "lm_head", "attention"} <= {
         part["part"] for part in answer["parts"] if part["limit_us"]
     }

@@ -42,6 +42,7 @@ def test_a_start_with_one_slot_gets_a_trial_with_a_slot_for_each_stream(llamacpp
         tuning.send_signal(signal.SIGINT)
         found = json.loads(tuning.communicate()[0])
 
-    assert found["stop_reason"] == "interrupted" and found["baseline"] > 0
+    assert found["stop_reason"] in ("interrupted", "exhausted")  # the second, where the trial was no faster
+    assert found["baseline"] > 0
     assert {trial["setup"] for trial in found["trials"]} == {"the baseline", "max_num_seqs=each-stream"}
     assert [result["metrics"]["kv_cache_tokens"] for result in results()[:3]] == [512, 512, 4 * 512]
