@@ -31,6 +31,7 @@ class World:
 
     gain: float | None = 1.3  # of TunableOp's file. With None it crashes.
     gain_of_a: float = 1.0
+    gain_of_attention: float = 1.3
     tuning_s: float = ENDLESS
     proof_s: float = 15
     launch_s: float = 25
@@ -41,6 +42,8 @@ class World:
     def speed(self, variant):
         if "tunableop" in dict(variant.files):
             return self.gain
+        if "attention" in dict(variant.files):
+            return self.gain_of_attention
         return self.gain_of_a if "a" in dict(variant.choices) else 1
 
 
@@ -200,3 +203,26 @@ def test_a_run_stopped_in_that_launch_keeps_the_lead():
         tuner.run(phases)
     tuner.interrupt()
     assert summarise(tuner).unconfirmed.setup == "tunableop"
+
+
+def tune_attention_and_moe(monkeypatch, budget, in_use):
+    shapes = {"attention": {}, "moe": {"name": "a.json", "flags": []}}
+    monkeypatch.setattr(triton_phase, "_shapes_by_role", lambda *_: shapes)
+    monkeypatch.setattr(tuned_files, "uses", lambda role, _log: int(role in in_use))
+    return tune(budget, phases=("triton",), tuning_s=2)
+
+
+@pytest.mark.parametrize("budget", [330, 1200], ids=["one comparison", "two comparisons"])
+@pytest.mark.parametrize("in_use", [("attention", "moe"), ("attention",)])
+def test_the_winner_holds_only_the_files_that_a_launch_used(monkeypatch, budget, in_use):
+    state = tune_attention_and_moe(monkeypatch, budget, in_use)
+    assert state.confirmed and state.best_setup == ", ".join(in_use)
+    unused = [change for change in state.changes if "did not use" in change.reason]
+    assert ["MoE" in change.name for change in unused] == [True] * (2 - len(in_use))
+
+
+@pytest.mark.parametrize("budget", [330, 1200], ids=["one comparison", "two comparisons"])
+def test_files_that_no_launch_used_are_neither_a_winner_nor_a_lead(monkeypatch, budget):
+    state = tune_attention_and_moe(monkeypatch, budget, in_use=())
+    assert not state.confirmed and state.unconfirmed is None
+    assert {change.reason for change in state.changes} == {"the next launch did not use it"}

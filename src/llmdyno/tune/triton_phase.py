@@ -27,6 +27,7 @@ from llmdyno.worker.tuners.attention_shape import RECORDED
 from llmdyno.workloads.gemm_tuning import AttentionTuning, MoeTuning
 
 PHASE = "triton"
+TRITON_ROLES = ("attention", "moe")
 PREFILLS_AT_ONCE = 8
 USUAL_STEP_TOKENS = 8192
 _MISSING_MOE = re.compile(r"Config file not found at .*?/(E=\d+,N=\d+,device_name=[^/\s]+?\.json)")
@@ -38,7 +39,7 @@ _NOTHING_TO_TUNE = {
 
 def tune_triton(tuner: Tuner, launcher: BatchLauncher) -> None:
     survey = launcher.survey(tuner)
-    seconds = tuner.time_to_prepare(tuner.cost() + proof_cost(tuner))
+    seconds = tuner.time_to_prepare(tuner.cost() + proof_cost(tuner, TRITON_ROLES))
     if survey is None or seconds is None:
         tuner.reject("tuned Triton kernels", NO_TIME_TO_TUNE)
         return

@@ -24,6 +24,7 @@ from llmdyno.worker.tuners.process import times_file
 from llmdyno.workloads.gemm_tuning import GemmTuning, GemmTuningPoint
 
 NO_TIME_TO_TUNE = "no time was left to tune them"
+NOT_USED = "the next launch did not use it"
 START_AND_EXIT = 0.25  # of an engine's launch: what a tuner's job takes besides its tuning
 
 
@@ -103,7 +104,7 @@ def _store(launcher: BatchLauncher, survey: Run, shapes: Json) -> Path:
 
 
 def _run_tuners(tuner: Tuner, launcher: BatchLauncher, shapes: Json, seconds: float, call_us: dict[str, float]) -> Run:
-    tuning_s = seconds - max(proof_cost(tuner), START_AND_EXIT * tuner.cost())
+    tuning_s = seconds - max(proof_cost(tuner, shapes), START_AND_EXIT * tuner.cost())
     point = GemmTuningPoint(
         id=tuner.phase, workload=GemmTuning.name, seconds=tuning_s, hipblaslt_call_us=call_us, **shapes
     )
@@ -173,26 +174,39 @@ def prove(tuner: Tuner, launcher: BatchLauncher, files: dict[str, str]) -> dict[
             cause = run.result.failure["cause"] if run.result.failure else run.result.status
             tuner.reject(title, f"a launch with it failed ({cause})")
         elif entries := uses(role, log):
-            launcher.remark(tuner.phase, f"{title}: the next launch used {entries} of the tuned entries")
+            _remark_use(tuner, launcher, role, entries)
             used[role] = file
         else:
-            tuner.reject(title, "the next launch did not use it")
+            tuner.reject(title, NOT_USED)
     return used
 
 
-def proof_cost(tuner: Tuner) -> float:
-    """Triton's kernels say unasked what they use, so a short budget spares them a launch of their own."""
-    return 0.0 if tuner.phase == "triton" and tuner.has_one_comparison else tuner.cost()
+def _remark_use(tuner: Tuner, launcher: BatchLauncher, role: str, entries: int) -> None:
+    launcher.remark(tuner.phase, f"{ROLES[role].title}: the next launch used {entries} of the tuned entries")
+
+
+def proof_cost(tuner: Tuner, roles: Iterable[str]) -> float:
+    """Where the libraries say unasked what they use, a short budget spares the proof a launch of its own."""
+    must_be_asked = any(ROLES[role].variables for role in roles)
+    return tuner.cost() if must_be_asked or not tuner.has_one_comparison else 0.0
 
 
 def confirm_with_proof(tuner: Tuner, launcher: BatchLauncher, files: dict[str, str]) -> bool:
-    """The confirmation's own first launch must show that it uses them."""
+    """The confirmation's own first launch must show that it uses them. If it uses only some, those go on alone."""
+    used: dict[str, str] = {}
 
     def check_log(measured: Measurement) -> str | None:
         log = text_of(Path(measured.run or "") / "cmd.log")
         entries = launcher.remember(lambda: {role: uses(role, log) for role in files})
+        used.update({role: file for role, file in files.items() if entries[role]})
+        if not used:
+            return NOT_USED
+        if used != files:
+            return f"the next launch did not use {titles_of(role for role in files if role not in used)}"
         for role, count in entries.items():
-            launcher.remark(tuner.phase, f"{ROLES[role].title}: the next launch used {count} of the tuned entries")
-        return None if any(entries.values()) else "the next launch did not use it"
+            _remark_use(tuner, launcher, role, count)
+        return None
 
-    return tuner.confirm(titles_of(files), tuner.best.with_files(files), check_log=check_log)
+    if tuner.confirm(titles_of(files), tuner.best.with_files(files), check_log=check_log):
+        return True
+    return bool(used) and used != files and confirm_with_proof(tuner, launcher, used)
