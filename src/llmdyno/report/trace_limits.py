@@ -1,9 +1,8 @@
 """The screen that ends an analysis: where a token's time goes, each part against its limit, and what to do first."""
 
-import textwrap
 from typing import Any
 
-from llmdyno.report.console import console, say, warn
+from llmdyno.report.console import console, say, say_beside, warn
 from llmdyno.report.trace_resources import print_aim, print_counters, print_resources
 from llmdyno.report.trace_tables import gain, headline, percent, print_kernels, print_source, print_tables, show
 from llmdyno.traces.account import TIMED_WINDOW, TRACED_STEPS
@@ -20,7 +19,7 @@ def print_analysis(analysis: Row, top: int | None = _USUAL_ROWS) -> None:
     print_aim(analysis)
     print_source(analysis)
     if top is None and analysis["files"]:
-        _say_wrapped("For the timeline, kernels, roofline and library logs, add --top 10.", style="dim")
+        say("For the timeline, kernels, roofline and library logs, add --top 10.", style="dim")
         if not _shows_parts(analysis):
             print_kernels(analysis, _FEW_ROWS)
         print_counters(analysis, _FEW_ROWS)
@@ -35,19 +34,6 @@ def print_analysis(analysis: Row, top: int | None = _USUAL_ROWS) -> None:
     warn(analysis["warnings"])
 
 
-def _say_wrapped(text: str, first: str = "", style: str | None = None) -> None:
-    """A terminal would break its lines inside words. Later lines are indented as far as `first` reaches."""
-    lines = textwrap.wrap(
-        text,
-        console().width,
-        initial_indent=first,
-        subsequent_indent=" " * len(first),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    say("\n".join(lines), style)
-
-
 def _shows_parts(analysis: Row) -> bool:
     """With no limits and no steps, the categories say as much."""
     return bool(analysis["limit_coverage"] or analysis["phases"])
@@ -55,9 +41,9 @@ def _shows_parts(analysis: Row) -> bool:
 
 def _print_answer(analysis: Row) -> None:
     say()
-    _say_wrapped(headline(analysis), style="bold")
+    say_beside("", headline(analysis), style="bold")
     if analysis["mix"]:
-        _say_wrapped(describe_mix(analysis["mix"]))
+        say_beside("", describe_mix(analysis["mix"]))
     if analysis["account"]:
         _print_account(analysis["account"])
     if _shows_parts(analysis):
@@ -116,7 +102,7 @@ def _print_parts(analysis: Row) -> None:
         say("With --model, every part gets a limit.", style="dim")
     for part in parts:
         if part["note"]:
-            _say_wrapped(f"{part['title']}: {part['note']}.", "* ", style="dim")
+            say_beside("* ", f"{part['title']}: {part['note']}.", style="dim")
 
 
 def _main_kernel(part: Row) -> str:
@@ -137,8 +123,8 @@ def _print_findings(findings: list[Row]) -> None:
     if findings:
         say("\nFindings", style="bold")
     for number, finding in enumerate(findings, 1):
-        _say_wrapped(f"{finding['message']} {gain(finding)}", f"{number}. ")
-        _say_wrapped(finding["evidence"], "   ")
-        _say_wrapped(f"Next: {finding['advice']}", "   ")
+        say_beside(f"{number}. ", f"{finding['message']} {gain(finding)}")
+        say_beside("   ", finding["evidence"])
+        say_beside("   ", f"Next: {finding['advice']}")
         if finding["command"]:  # on one line, to be copied
             say(f"     {finding['command']}")
