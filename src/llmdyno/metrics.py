@@ -188,7 +188,7 @@ def higher_is_better(name: str, stated: str | None = None) -> bool:
 
 def number(value: object) -> float | None:
     """A stored figure, if it is one."""
-    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < math.inf:
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
         return None
     return value if abs(value) < 1e300 else None
 

@@ -1,13 +1,17 @@
 """What a user asks of a set-up, and whether a run gives it."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from llmdyno.metrics import LATENCIES, format_figure
 from llmdyno.results.faults import failed_share, faults_of
 from llmdyno.results.quality import Quality, format_kl
 from llmdyno.results.result import Result
 from llmdyno.worker.load.search import SHARE
+
+_PERCENTILE = re.compile(r"(?:median|p(?P<rank>\d+(?:\.\d+)?))_(?P<latency>\w+)_ms")
 
 
 @dataclass(frozen=True)
@@ -50,23 +54,35 @@ class Judgement:
         return self.faults or [*self.misses, *self.unknowns]
 
 
+class RunJudge:
+    """Holds one run against limits. What no limit changes is worked out once, since a report tries many."""
+
+    def __init__(self, result: Result, speed_metric: str) -> None:
+        self.result = result
+        self.faults = faults_of(result, speed_metric)
+        self.failed_share = failed_share(result)
+
+    @cached_property
+    def percentiles(self) -> dict[str, dict[float, float]]:
+        """For each latency, milliseconds by rank, for those that the run stored."""
+        percentiles: dict[str, dict[float, float]] = defaultdict(dict)
+        for name in self.result.metrics:
+            found = _PERCENTILE.fullmatch(name)
+            figure = self.result.figure(name) if found else None
+            if found and figure is not None:
+                percentiles[found["latency"]][float(found["rank"] or 50)] = figure
+        return percentiles
+
+    def judge(self, quality: Quality | None, limits: Limits) -> Judgement:
+        judgement = Judgement(faults=list(self.faults))
+        _judge_latency(self, limits, judgement)
+        _judge_context(self.result, limits, judgement)
+        _judge_quality(quality, limits, judgement)
+        return judgement
+
+
 def judge(result: Result, quality: Quality | None, limits: Limits, speed_metric: str) -> Judgement:
-    judgement = Judgement(faults=faults_of(result, speed_metric))
-    _judge_latency(result, limits, judgement)
-    _judge_context(result, limits, judgement)
-    _judge_quality(quality, limits, judgement)
-    return judgement
-
-
-def percentiles_of(result: Result, latency: str) -> dict[float, float]:
-    """Milliseconds by rank, for those that the run stored."""
-    percentiles = {}
-    for name in result.metrics:
-        found = re.fullmatch(rf"(?:median|p(\d+(?:\.\d+)?))_{latency}_ms", name)
-        figure = result.figure(name) if found else None
-        if found and figure is not None:
-            percentiles[float(found[1] or 50)] = figure
-    return dict(sorted(percentiles.items()))
+    return RunJudge(result, speed_metric).judge(quality, limits)
 
 
 def longest_context(result: Result) -> int | None:
@@ -77,9 +93,10 @@ def longest_context(result: Result) -> int | None:
     return None
 
 
-def _judge_latency(result: Result, limits: Limits, judgement: Judgement) -> None:
+def _judge_latency(run: RunJudge, limits: Limits, judgement: Judgement) -> None:
     if not limits.slo:
         return
+    result = run.result
     if result.has_warning("overloaded"):
         judgement.misses.append("requests arrived faster than it answered them")
     # A run that was given these very limits counted the requests that met all of them at once.
@@ -87,25 +104,25 @@ def _judge_latency(result: Result, limits: Limits, judgement: Judgement) -> None
     if counted is not None and counted >= limits.share:
         return
     # A request that failed met no limit, so more of the others must.
-    rank = round(100 * limits.share / (1 - min(failed_share(result), 0.5)), 6)
+    rank = round(100 * limits.share / (1 - min(run.failed_share, 0.5)), 6)
     for name, most in limits.slo.items():
-        _judge_one_latency(result, name, most, rank, judgement)
+        _judge_one_latency(run, name, most, rank, judgement)
     if counted is not None and not judgement.misses:
         judgement.misses.append(f"only {counted:.0%} of its requests met the limits")
         judgement.excess = 1.0
 
 
-def _judge_one_latency(result: Result, name: str, most: float, rank: float, judgement: Judgement) -> None:
+def _judge_one_latency(run: RunJudge, name: str, most: float, rank: float, judgement: Judgement) -> None:
     """A higher percentile that passes settles it, and so does a lower one that fails."""
-    stored = percentiles_of(result, name)
+    stored = run.percentiles[name]
     if any(figure <= most for at, figure in stored.items() if at >= rank):
         return
     failing = [(at, figure) for at, figure in stored.items() if at <= rank and figure > most]
     if not failing:
-        why = result.unmeasured.get(f"median_{name}_ms")
+        why = run.result.unmeasured.get(f"median_{name}_ms")
         judgement.unknowns.append(f"it has no p{rank:.4g} {LATENCIES[name]}" + (f" ({why})" if why else ""))
         return
-    at, figure = failing[-1]
+    at, figure = max(failing)
     judgement.misses.append(f"p{at:g} {LATENCIES[name]} is {format_figure(figure, 'ms')}, over {most:,g}")
     judgement.excess = max(judgement.excess, figure / most)
 

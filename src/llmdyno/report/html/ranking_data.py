@@ -13,7 +13,7 @@ import msgspec
 
 from llmdyno.config.prices import Prices
 from llmdyno.pick.answer import PER_GPU
-from llmdyno.pick.limits import Judgement, Limits, judge, longest_context, percentiles_of
+from llmdyno.pick.limits import Judgement, Limits, RunJudge, longest_context
 from llmdyno.pick.ranking import Entry, Scoring, candidate_of, entry_of, fixed_load, is_tied, speed_metric_of
 from llmdyno.report.answers.opening import Ranking
 from llmdyno.results.cost import COST
@@ -107,26 +107,25 @@ def _steps(starts: Iterable[float], judged: Callable[[float], Judgement]) -> lis
 
 def _outcomes(entry: Entry, metric: str, shares: Sequence[float]) -> Json:
     result, quality = entry.run.result, entry.setup.quality
+    run = RunJudge(result, metric)
 
     def latency_steps(name: str, share: float) -> list[Step]:
-        figures = percentiles_of(result, name).values()
-        return _steps(figures, lambda most: judge(result, None, Limits({name: most}, share), metric))
+        figures = run.percentiles[name].values()
+        return _steps(figures, lambda most: run.judge(None, Limits({name: most}, share)))
 
     contexts = (0, getattr(result.point, "tokens", 0), longest_context(result) or 0)
     outcomes: Json = {
         "slo": [{name: latency_steps(name, share) for name in LATENCIES} for share in shares],
         "context": _steps(
             (tokens + 1 for tokens in contexts),
-            lambda least: judge(result, None, Limits(min_context=math.ceil(least)), metric),
+            lambda least: run.judge(None, Limits(min_context=math.ceil(least))),
         ),
-        "klSteps": _steps(
-            [(quality and quality.kl) or 0], lambda most: judge(result, quality, Limits(max_kl=most), metric)
-        ),
+        "klSteps": _steps([(quality and quality.kl) or 0], lambda most: run.judge(quality, Limits(max_kl=most))),
         "isSound": entry.judgement.meets_limits,  # with no limit on its quality
     }
     # A run that was given limits counted the requests that met all of them at once.
     if own := getattr(result.point, "limits", None):
-        judgements = [judge(result, None, Limits(own, share), metric) for share in shares]
+        judgements = [run.judge(None, Limits(own, share)) for share in shares]
         outcomes["own"] = {"slo": own, "outcomes": [(each.meets_limits, each.excess) for each in judgements]}
     return outcomes
 
