@@ -16,6 +16,8 @@ from pathlib import Path
 
 from run_gpu import llmdyno
 
+from llmdyno.worker.server import free_ports
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 POOR_START = "--max-num-seqs 1 --dtype float32 --enforce-eager --kv-cache-memory-bytes 536870912"
 LOAD = ("--conc", 8, "--isl", 16, "--osl", 8)
@@ -28,7 +30,8 @@ def launches(folder):
 
 
 def serve(folder, batch):
-    served = llmdyno(folder, "serve", "--tuned", batch, "--env", "MAX_MODEL_LEN=512")
+    [port] = free_ports(1)
+    served = llmdyno(folder, "serve", "--tuned", batch, "--port", port, "--env", "MAX_MODEL_LEN=512")
     try:
         os.environ["OPENAI_API_KEY"] = Path(served["key_file"]).read_text().strip()
         load = ("--concurrency", 8, "--requests", 16, "--isl", 16, "--osl", 8, "--warmup", 8)
