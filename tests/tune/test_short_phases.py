@@ -205,14 +205,14 @@ def test_a_run_stopped_in_that_launch_keeps_the_lead():
     assert summarise(tuner).unconfirmed.setup == "tunableop"
 
 
-def tune_attention_and_moe(monkeypatch, budget, in_use):
+def tune_attention_and_moe(monkeypatch, budget, in_use, **world):
     shapes = {"attention": {}, "moe": {"name": "a.json", "flags": []}}
     monkeypatch.setattr(triton_phase, "_shapes_by_role", lambda *_: shapes)
     monkeypatch.setattr(tuned_files, "uses", lambda role, _log: int(role in in_use))
-    return tune(budget, phases=("triton",), tuning_s=2)
+    return tune(budget, phases=("triton",), **world)
 
 
-@pytest.mark.parametrize("budget", [330, 1200], ids=["one comparison", "two comparisons"])
+@pytest.mark.parametrize("budget", [240, 420, 1200])
 @pytest.mark.parametrize("in_use", [("attention", "moe"), ("attention",)])
 def test_the_winner_holds_only_the_files_that_a_launch_used(monkeypatch, budget, in_use):
     state = tune_attention_and_moe(monkeypatch, budget, in_use)
@@ -226,3 +226,18 @@ def test_files_that_no_launch_used_are_neither_a_winner_nor_a_lead(monkeypatch, 
     state = tune_attention_and_moe(monkeypatch, budget, in_use=())
     assert not state.confirmed and state.unconfirmed is None
     assert {change.reason for change in state.changes} == {"the next launch did not use it"}
+
+
+@pytest.mark.parametrize("gain", [0.7, 1.3])
+def test_a_single_launch_speaks_for_the_file_that_it_used(monkeypatch, gain):
+    lead = tune_attention_and_moe(monkeypatch, 180, ("attention",), gain_of_attention=gain).unconfirmed
+    if gain < 1:
+        assert lead is None
+    else:
+        assert (lead.setup, lead.ratio) == ("attention", pytest.approx(1.3, rel=0.07))
+
+
+def test_where_one_cards_launch_is_cut_off_the_others_is_the_proof(monkeypatch):
+    world = {"seed": 632, "first_tuned_launch_s": 150, "card_speeds": [1, 1]}
+    state = tune_attention_and_moe(monkeypatch, 406, ("attention",), **world)
+    assert {trial.setup for trial in state.trials if trial.figure} == {"the baseline", "attention"}

@@ -17,8 +17,17 @@ if TYPE_CHECKING:
 REPLACED_PAIRS = 3
 MISSES_LIMITS = "it misses the latency limits"
 
+
+@dataclass(frozen=True)
+class PartlyUsed:
+    """A launch ran with only a part of the change. That part goes on as the candidate, and the launch counts for it."""
+
+    name: str
+    variant: Variant
+
+
 # It is handed a launch of the candidate, and says what it misses there.
-LaunchCheck = Callable[[Measurement], str | None]
+LaunchCheck = Callable[[Measurement], str | PartlyUsed | None]
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class _Series:
     is_on_trial: bool = True  # its quality is still to be judged
     trials: list[Trial] = field(default_factory=list)
     objections: list[str] = field(default_factory=list)
+    name: str = ""  # of the change
 
     @property
     def samples(self) -> Samples:
@@ -89,7 +99,17 @@ class _Series:
             self._object(f"{len(crashes)} launches failed ({crashes[-1]})")
 
     def _missing_proof(self, trial: Trial) -> str | None:
-        return self.proof.check(trial.measured) if self.proof and trial.spec.evaluate else None
+        """The first launch that can show it is asked. On several cards, that need not be the first that began."""
+        if self.proof is None or (self.proof.needs_trace and not trial.spec.trace):
+            return None
+        found, self.proof = self.proof.check(trial.measured), None
+        if not isinstance(found, PartlyUsed):
+            return found
+        for own in self.trials:
+            if own.variant == self.candidate:
+                own.spec = replace(own.spec, variant=found.variant)
+        self.name, self.candidate = found.name, found.variant
+        return None
 
     def _object(self, objection: str | None) -> None:
         if objection:

@@ -12,6 +12,7 @@ from pathlib import Path
 from llmdyno.files import safe_name, short_hash, write_atomically
 from llmdyno.results.store import Run
 from llmdyno.stored import Json
+from llmdyno.tune.comparisons import PartlyUsed
 from llmdyno.tune.folder import read_bytes, read_json
 from llmdyno.tune.jobs import StepJob, short_job, side_job
 from llmdyno.tune.launcher import BatchLauncher
@@ -193,20 +194,18 @@ def proof_cost(tuner: Tuner, roles: Iterable[str]) -> float:
 
 def confirm_with_proof(tuner: Tuner, launcher: BatchLauncher, files: dict[str, str]) -> bool:
     """The confirmation's own first launch must show that it uses them. If it uses only some, those go on alone."""
-    used: dict[str, str] = {}
 
-    def check_log(measured: Measurement) -> str | None:
+    def check_log(measured: Measurement) -> str | PartlyUsed | None:
         log = text_of(Path(measured.run or "") / "cmd.log")
         entries = launcher.remember(lambda: {role: uses(role, log) for role in files})
-        used.update({role: file for role, file in files.items() if entries[role]})
+        used = {role: file for role, file in files.items() if entries[role]}
         if not used:
             return NOT_USED
-        if used != files:
-            return f"the next launch did not use {titles_of(role for role in files if role not in used)}"
-        for role, count in entries.items():
-            _remark_use(tuner, launcher, role, count)
-        return None
+        for role in files:
+            if role in used:
+                _remark_use(tuner, launcher, role, entries[role])
+            else:
+                tuner.reject(ROLES[role].title, NOT_USED)
+        return None if used == files else PartlyUsed(titles_of(used), tuner.best.with_files(used))
 
-    if tuner.confirm(titles_of(files), tuner.best.with_files(files), check_log=check_log):
-        return True
-    return bool(used) and used != files and confirm_with_proof(tuner, launcher, used)
+    return tuner.confirm(titles_of(files), tuner.best.with_files(files), check_log=check_log)

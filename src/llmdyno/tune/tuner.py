@@ -67,7 +67,7 @@ class Tuner:
         self.search_lead: Lead | None = None
         self._unsettled: list[Lead] = []  # of confirmations that gave no answer
         self._looked_at: list[Lead] = []  # of single launches
-        self._on_trial: Variant | None = None  # while a confirmation runs
+        self._on_trial: Confirmation | LastComparison | None = None
         self.quality = QualityCheck()
         self.random_weights = False
         self.final: Comparison | None = None
@@ -95,9 +95,10 @@ class Tuner:
         """A candidate on trial is the lead, unless its launches so far speak against it."""
         self.stop_reason = INTERRUPTED
         if self._on_trial:
-            ratio = self.history.ratio(self._on_trial, self.best)
+            candidate = self._on_trial.candidate
+            ratio = self.history.ratio(candidate, self.best)
             is_ahead = ratio is None or ratio > 1 + self.options.threshold
-            self.search_lead = Lead(self._on_trial, self.best, ratio) if is_ahead else None
+            self.search_lead = Lead(candidate, self.best, ratio) if is_ahead else None
 
     def _run_phases(self, phases: "Mapping[str, Callable[[Tuner], None]]") -> None:
         names = list(phases)
@@ -337,16 +338,16 @@ class Tuner:
         check = check_trace or check_log
         proof = Proof(check, needs_trace=check_trace is not None) if check else None
         if self.budget.fits_two_comparisons(candidate, self.best) and not self.is_over:
-            confirmation = Confirmation(self, self.best, candidate, proof)
-            return self._settle(name, confirmation, self._decide(confirmation), "fresh launches call it")
+            confirmation = Confirmation(self, self.best, candidate, proof, name=name)
+            return self._settle(confirmation, self._decide(confirmation), "fresh launches call it")
         self.short_of_time = True
         if not self._can_confirm_at_last(candidate):
             return self._leave_unconfirmed(name, candidate, proof)
-        last = LastComparison(self, self.best, candidate, proof)
+        last = LastComparison(self, self.best, candidate, proof, name=name)
         comparison = self._decide(last)
         if not last.objections:  # a candidate that was barred early leaves time for another
             self.final, self.final_trials, self.is_over = comparison, last.trials, True
-        return self._settle(name, last, comparison, "the last comparison calls it")
+        return self._settle(last, comparison, "the last comparison calls it")
 
     def leave_untimed(self, name: str, candidate: Variant) -> bool:
         """For lack of time. It stays a lead."""
@@ -360,10 +361,11 @@ class Tuner:
         fits = self.budget.remaining >= self.budget.least_launch_cost(candidate, self.best)
         if not (is_new and fits and self._has_nothing_to_save_for):
             return self.leave_untimed(name, candidate)
-        look = FirstLook(self, self.best, candidate, proof)
+        look = FirstLook(self, self.best, candidate, proof, name=name)
         self._unsettled.append(self._lead_of(candidate, None))  # for a run that is stopped in this launch
         ratio = look.time_it()
         self._unsettled.pop()
+        name, candidate = look.name, look.candidate
         if look.objections:
             return self.reject(name, look.objections[0])
         if ratio is None:
@@ -377,15 +379,13 @@ class Tuner:
         return Lead(candidate, self.best, ratio, reason, self.phase if self.best == Variant() else None)
 
     def _decide(self, series: Confirmation | LastComparison) -> Comparison | None:
-        self._on_trial = series.candidate
+        self._on_trial = series
         comparison = series.decide()
         self._on_trial = None
         return comparison
 
-    def _settle(
-        self, name: str, series: Confirmation | LastComparison, comparison: Comparison | None, calls_it: str
-    ) -> bool:
-        candidate = series.candidate
+    def _settle(self, series: Confirmation | LastComparison, comparison: Comparison | None, calls_it: str) -> bool:
+        name, candidate = series.name, series.candidate
         if series.objections:
             return self.reject(name, series.objections[0])
         if comparison is None and any(trial.met_budgets_end for trial in series.trials):
