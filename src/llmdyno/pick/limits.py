@@ -60,7 +60,10 @@ class RunJudge:
     def __init__(self, result: Result, speed_metric: str) -> None:
         self.result = result
         self.faults = faults_of(result, speed_metric)
-        self.failed_share = failed_share(result)
+
+    @cached_property
+    def failed_share(self) -> float:
+        return failed_share(self.result)
 
     @cached_property
     def percentiles(self) -> dict[str, dict[float, float]]:

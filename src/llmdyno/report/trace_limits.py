@@ -123,7 +123,7 @@ def _print_findings(findings: list[Row]) -> None:
     if findings:
         say("\nFindings", style="bold")
     for number, finding in enumerate(findings, 1):
-        say_beside(f"{number}. ", f"{finding['message']} {gain(finding)}")
+        say_beside(f"{number}. ", f"{finding['message']} {gain(finding)}".rstrip())
         say_beside("   ", finding["evidence"])
         say_beside("   ", f"Next: {finding['advice']}")
         if finding["command"]:  # on one line, to be copied
