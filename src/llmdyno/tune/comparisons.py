@@ -93,23 +93,27 @@ class _Series:
     def _judge(self, new: Sequence[Trial]) -> None:
         for trial in new:
             if trial.variant == self.candidate and trial.score:
-                self._object(self.tuner.objection(trial) or self._missing_proof(trial))
+                self._object(self.tuner.objection(trial) or self._take_proof(trial))
         crashes = self.tuner.history.crashes(self.candidate)
         if len(crashes) > MOST_CRASHES:
             self._object(f"{len(crashes)} launches failed ({crashes[-1]})")
 
-    def _missing_proof(self, trial: Trial) -> str | None:
-        """The first launch that can show it is asked. On several cards, that need not be the first that began."""
+    def _take_proof(self, trial: Trial) -> str | None:
+        """Once, from the first launch that ends well and can give it. Says what that launch misses."""
         if self.proof is None or (self.proof.needs_trace and not trial.spec.trace):
             return None
-        found, self.proof = self.proof.check(trial.measured), None
-        if not isinstance(found, PartlyUsed):
-            return found
-        for own in self.trials:
-            if own.variant == self.candidate:
-                own.spec = replace(own.spec, variant=found.variant)
-        self.name, self.candidate = found.name, found.variant
-        return None
+        found = self.proof.check(trial.measured)
+        self.proof = None
+        if isinstance(found, PartlyUsed):
+            self._narrow_to(found)
+            return None
+        return found
+
+    def _narrow_to(self, part: PartlyUsed) -> None:
+        for trial in self.trials:
+            if trial.variant == self.candidate:
+                trial.spec = replace(trial.spec, variant=part.variant)
+        self.name, self.candidate = part.name, part.variant
 
     def _object(self, objection: str | None) -> None:
         if objection:

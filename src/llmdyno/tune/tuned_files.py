@@ -167,23 +167,30 @@ def prove(tuner: Tuner, launcher: BatchLauncher, files: dict[str, str]) -> dict[
     if run.result.status == TIMEOUT and not tuner.can_check():
         tuner.leave_untimed(titles_of(files), candidate)
         return {}
-    log = text_of(run.dir / "cmd.log")
+    if not run.result.is_ok:
+        cause = run.result.failure["cause"] if run.result.failure else run.result.status
+        for role in files:
+            tuner.reject(ROLES[role].title, f"a launch with it failed ({cause})")
+        return {}
+    return _keep_used(tuner, launcher, files, _entries_in_use(run.dir, files))
+
+
+def _entries_in_use(run_folder: Path, roles: Iterable[str]) -> dict[str, int]:
+    log = text_of(run_folder / "cmd.log")
+    return {role: uses(role, log) for role in roles}
+
+
+def _keep_used(tuner: Tuner, launcher: BatchLauncher, files: dict[str, str], entries: dict[str, int]) -> dict[str, str]:
+    """Gives the files of which a launch used an entry, and rejects the others."""
     used = {}
     for role, file in files.items():
         title = ROLES[role].title
-        if not run.result.is_ok:
-            cause = run.result.failure["cause"] if run.result.failure else run.result.status
-            tuner.reject(title, f"a launch with it failed ({cause})")
-        elif entries := uses(role, log):
-            _remark_use(tuner, launcher, role, entries)
+        if entries[role]:
+            launcher.remark(tuner.phase, f"{title}: the next launch used {entries[role]} of the tuned entries")
             used[role] = file
         else:
             tuner.reject(title, NOT_USED)
     return used
-
-
-def _remark_use(tuner: Tuner, launcher: BatchLauncher, role: str, entries: int) -> None:
-    launcher.remark(tuner.phase, f"{ROLES[role].title}: the next launch used {entries} of the tuned entries")
 
 
 def proof_cost(tuner: Tuner, roles: Iterable[str]) -> float:
@@ -196,16 +203,10 @@ def confirm_with_proof(tuner: Tuner, launcher: BatchLauncher, files: dict[str, s
     """The confirmation's own first launch must show that it uses them. If it uses only some, those go on alone."""
 
     def check_log(measured: Measurement) -> str | PartlyUsed | None:
-        log = text_of(Path(measured.run or "") / "cmd.log")
-        entries = launcher.remember(lambda: {role: uses(role, log) for role in files})
-        used = {role: file for role, file in files.items() if entries[role]}
-        if not used:
+        entries = launcher.remember(lambda: _entries_in_use(Path(measured.run or ""), files))
+        if not any(entries.values()):
             return NOT_USED
-        for role in files:
-            if role in used:
-                _remark_use(tuner, launcher, role, entries[role])
-            else:
-                tuner.reject(ROLES[role].title, NOT_USED)
+        used = _keep_used(tuner, launcher, files, entries)
         return None if used == files else PartlyUsed(titles_of(used), tuner.best.with_files(used))
 
     return tuner.confirm(titles_of(files), tuner.best.with_files(files), check_log=check_log)
