@@ -44,6 +44,20 @@ def test_words_do_where_token_ids_do_not(flags, traits):
     assert run["metrics"]["cached_tokens"] == 256 and run["metrics"]["prefill_throughput"] > 0
 
 
+@pytest.mark.parametrize(
+    ("depth", "capacity", "iterations"), [(32, 10**9, 30), (0, 1, 300)], ids=["every prompt kept", "the last one kept"]
+)
+def test_no_new_token_is_in_the_cache_by_chance(depth, capacity, iterations):
+    """There are some 200 words, so among this many random tests two would nearly always open alike."""
+    with stepping_server(block=1, capacity=capacity, takes_ids=False, seconds_a_step=0) as server:
+        llmdyno("bench", server.url, "--depth", depth, "--isl", 8, "--osl", 2, "--iterations", iterations, "--json")
+
+    tests = [
+        entry for entry in server.received if (entry["input"], entry["output"]) in {(depth + 8, 1), (depth + 1, 3)}
+    ]
+    assert [entry["cached"] for entry in tests[-2 * iterations :]] == [depth] * (2 * iterations)
+
+
 @pytest.mark.parametrize("reports_hits", [True, False])
 def test_with_no_cache_there_is_only_decode(reports_hits):
     run, _ = bench(256, capacity=0, reports_hits=reports_hits, seconds_a_token=0.0001)

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import count, cycle, islice
 
 from ..load.client import Client
 from ..load.driver import Phase
@@ -35,7 +35,10 @@ class DepthDriver:
         self.indexes = count()
         self.vocabulary = client.prompts.tokens
         self.fresh = random.Random()  # with no seed, so that nothing is in the cache from an earlier run
-        self.prefix = self._new_tokens(max(load.depth - client.prompts.overhead, 0))  # a chat template is a part of it
+        own_tokens = max(load.depth - client.prompts.overhead, 0)  # a chat template is a part of the depth
+        self.prefix = self.fresh.choices(self.vocabulary, k=own_tokens)
+        # Taken in turn, since a cache of single tokens would hold an opening that an earlier request drew by chance.
+        self.openings = cycle(self.fresh.sample(self.vocabulary, len(self.vocabulary)))
 
     async def warm_up(self, phase: Phase) -> None:
         """Fills the cache, and runs both tests once, since an engine may compile kernels for each new shape."""
@@ -89,4 +92,4 @@ class DepthDriver:
         return prompts.around(b"".join(tokens), reply_tokens), sample
 
     def _new_tokens(self, length: int) -> list[bytes]:
-        return self.fresh.choices(self.vocabulary, k=length)
+        return [next(self.openings), *self.fresh.choices(self.vocabulary, k=length - 1)]
