@@ -14,6 +14,7 @@ from tests.support import in_process
 from tests.support.batches import write
 from tests.support.bundles import open_bundle
 from tests.support.cli import llmdyno, llmdyno_json
+from tests.support.sysroot import FIRST_UNIQUE_ID
 
 TOKEN = "hf_" + "doctor" * 6
 BROKEN_ENGINE = """
@@ -86,7 +87,8 @@ def test_a_broken_engine_stops_no_other_path_and_the_bundle_names_nobody(cards, 
     bundle = open_bundle(Path(answer["bundle"]), tmp_path / "opened")
     text = bundle.text()
     assert "invalid device function" in text and "as user1 with" in text and "~/engine/vllm" in text
-    for private in ("account7", "doctordoctor", str(tmp_path), "692251001124", "7000003", f"on {platform.node()} "):
+    card_ids = ("692251001124", str(FIRST_UNIQUE_ID + 3))
+    for private in ("account7", "doctordoctor", str(tmp_path), *card_ids, f"on {platform.node()} "):
         assert private not in text
     [machine] = bundle.machines()
     assert [gpu.pci for gpu in machine.gpus] == ["0000:03:00.0", "0000:04:00.0"]
