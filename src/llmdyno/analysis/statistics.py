@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
@@ -42,14 +42,15 @@ class Comparison:
         return asdict(self)
 
 
-def _logarithms(samples: Iterable[float], side: str) -> list[float]:
-    values = list(samples)
+@lru_cache(maxsize=1024)  # in a ranking, each set-up meets hundreds of others
+def _of_logarithms(values: tuple[float, ...], side: str) -> tuple[float, float]:
+    """Their mean, and the variance of that mean."""
     if not values:
         raise ValueError(f"The {side} has no samples.")
     for value in values:
         if value is None or not 0 < value < math.inf:
             raise ValueError(f"The {side} holds {value!r}; each sample must be a positive, finite number.")
-    return [math.log(value) for value in values]
+    return _mean_and_variance([math.log(value) for value in values])
 
 
 def _mean_and_variance(logs: list[float]) -> tuple[float, float]:
@@ -81,8 +82,9 @@ def compare_samples(
     """
     if not (0 <= threshold < 1 and 0 < confidence < 1):
         raise ValueError("The threshold and the confidence are fractions: 0.03 means 3%.")
-    old, new = _logarithms(baseline, "baseline"), _logarithms(candidate, "candidate")
-    (old_mean, old_variance), (new_mean, new_variance) = _mean_and_variance(old), _mean_and_variance(new)
+    old, new = tuple(baseline), tuple(candidate)
+    old_mean, old_variance = _of_logarithms(old, "baseline")
+    new_mean, new_variance = _of_logarithms(new, "candidate")
     shift, launches = new_mean - old_mean, (len(old), len(new))
     ratio = _exp(shift)
     if min(launches) < MIN_LAUNCHES:

@@ -208,9 +208,14 @@ def _is_tie(comparison: Comparison) -> bool:
     return comparison.verdict != "faster"
 
 
+def latency_metrics(limits: Limits) -> dict[str, str]:
+    """For each latency, the metric that holds it at the limits' share."""
+    return {name: f"{limits.percentile}_{name}_ms".replace("p50_", "median_") for name in ("ttft", "tpot", "e2el")}
+
+
 def candidate_of(entry: Entry, limits: Limits, prices: Prices, speed_metric: str) -> Candidate:
     result, quality = entry.run.result, entry.setup.quality
-    latencies = {name: f"{limits.percentile}_{name}_ms".replace("p50_", "median_") for name in ("ttft", "tpot", "e2el")}
+    latencies = latency_metrics(limits)
     shown = [speed_metric, *(latencies[name] for name in limits.slo)]
     if entry.cost.electricity is not None:
         shown.append("joules_per_output_token")

@@ -376,10 +376,13 @@ class Result(Annotations, kw_only=True):
         launches = [launch for launch in self.launches if launch.kind != "profile"]
         headline = self.headline_among(launches)
         reporting = [launch for launch in launches if launch.status == "ok"] or launches
+        counting = [launch for launch in launches if launch.is_timed]
+        if headline:
+            counting = [launch for launch in counting if launch.why_left_out(headline) is None]
         self.metrics, self.unmeasured = {}, {}
         for name in dict.fromkeys(name for launch in reporting for name in launch.metrics):
-            reported = [figure for launch in reporting if (figure := number(launch.metrics.get(name))) is not None]
-            figures = self.tally(name, headline).figures or reported
+            figures = [launch.metrics[name] or 0 for launch in counting if launch.why_left_out(name) is None]
+            figures = figures or _reported(reporting, name)
             if figures:
                 self.metrics[name] = _median(figures)
                 continue
@@ -390,6 +393,11 @@ class Result(Annotations, kw_only=True):
     def figures(self, metric: str) -> list[float]:
         """One for each launch that counts."""
         return self.tally(metric).figures
+
+
+def _reported(launches: list[Launch], metric: str) -> list[float]:
+    figures = (number(launch.metrics.get(metric)) for launch in launches)
+    return [figure for figure in figures if figure is not None]
 
 
 def _median(figures: list[float]) -> float:

@@ -14,7 +14,16 @@ import msgspec
 from llmdyno.config.prices import Prices
 from llmdyno.pick.answer import PER_GPU
 from llmdyno.pick.limits import Judgement, Limits, RunJudge, longest_context
-from llmdyno.pick.ranking import Entry, Scoring, candidate_of, entry_of, fixed_load, is_tied, speed_metric_of
+from llmdyno.pick.ranking import (
+    Entry,
+    Scoring,
+    candidate_of,
+    entry_of,
+    fixed_load,
+    is_tied,
+    latency_metrics,
+    speed_metric_of,
+)
 from llmdyno.report.answers.opening import Ranking
 from llmdyno.results.cost import COST
 from llmdyno.stored import Json
@@ -58,12 +67,13 @@ def ranking_data(ranking: Ranking, prices: Prices, rows: Mapping[str | None, int
     scorings = {"speed": _RememberingScoring(metric, prices)}
     if prices:
         scorings["cost"] = _RememberingScoring(COST, prices)
+    ties = {name: _ties(entries, scoring, metric) for name, scoring in scorings.items()}
     loads = []
-    for entry in entries:
+    for index, entry in enumerate(entries):
         load = _figures(entry, prices, metric, shares) | _outcomes(entry, metric, shares)
         load["row"] = rows.get(entry.run.result.id)
         load["merit"] = {name: _finite(scoring.merit(entry)) for name, scoring in scorings.items()}
-        load["ties"] = {name: _ties(entry, entries, scoring, metric) for name, scoring in scorings.items()}
+        load["ties"] = {name: ties[name][index] for name in scorings}
         loads.append(load)
     return {
         "model": ranking.work.model,
@@ -83,13 +93,17 @@ def _finite(merit: float) -> float | None:
 
 
 def _figures(entry: Entry, prices: Prices, metric: str, shares: Sequence[float]) -> Json:
-    every_limit = dict.fromkeys(LATENCIES, 1.0)
-    at_shares = [candidate_of(entry, Limits(every_limit, share), prices, metric) for share in shares]
+    result = entry.run.result
+    candidate = candidate_of(entry, Limits(dict.fromkeys(LATENCIES, 1.0), shares[0]), prices, metric)
+    latencies = []
+    for share in shares:
+        metrics = latency_metrics(Limits(share=share))
+        latencies.append({name: result.figure(metrics[name]) for name in LATENCIES})
     shown = ["name", "model", "is_rounded", "run", "gpu", "gpu_count", "load", "speed", "speed_interval", "launches"]
     shown += ["longest_context", "quality", "kl", "watts", "cost_per_million_tokens", "cost_interval", "doubts"]
-    return {key: getattr(at_shares[0], key) for key in shown} | {
-        "latencies": [{"ttft": each.ttft_ms, "tpot": each.tpot_ms, "e2el": each.e2el_ms} for each in at_shares],
-        "level": fixed_load(entry.run.result),
+    return {key: getattr(candidate, key) for key in shown} | {
+        "latencies": latencies,
+        "level": fixed_load(result),
         "noCost": entry.cost.reason,
         "faults": entry.judgement.faults,
     }
@@ -130,16 +144,15 @@ def _outcomes(entry: Entry, metric: str, shares: Sequence[float]) -> Json:
     return outcomes
 
 
-def _ties(leader: Entry, entries: Sequence[Entry], scoring: Scoring, metric: str) -> list[int]:
-    """The loads of other set-ups that could not be told from this one, were it the leader."""
-
-    def merit_of(entry: Entry) -> float:
-        return -math.inf if entry.judgement.faults else scoring.merit(entry)
-
-    merit = merit_of(leader)
+def _ties(entries: Sequence[Entry], scoring: Scoring, metric: str) -> list[list[int]]:
+    """For each load, those of other set-ups that could not be told from it, were it the leader."""
+    merits = [-math.inf if entry.judgement.faults else scoring.merit(entry) for entry in entries]
     ties = []
-    for index, other in enumerate(entries):
-        is_rival = other.setup is not leader.setup and -math.inf < merit_of(other) <= merit
-        if is_rival and is_tied(other, leader, scoring, metric):
-            ties.append(index)
+    for leader, merit in zip(entries, merits, strict=True):
+        own = []
+        for index, other in enumerate(entries):
+            is_rival = other.setup is not leader.setup and -math.inf < merits[index] <= merit
+            if is_rival and is_tied(other, leader, scoring, metric):
+                own.append(index)
+        ties.append(own)
     return ties
