@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from llmdyno.tune.ahead import confirming_command
+from llmdyno.tune.confirming import confirm
+from llmdyno.tune.leads import Lead
 from llmdyno.tune.measurements import BASELINE, CONFIRMATION, FINAL, SEARCH
 from llmdyno.tune.options import TuneOptions
 from llmdyno.tune.report import headline
@@ -15,7 +17,7 @@ from llmdyno.tune.search.loop import tune_settings
 from llmdyno.tune.search.proposals import Search
 from llmdyno.tune.space import Variant
 from llmdyno.tune.summary import summarise
-from llmdyno.tune.tuner import Lead, Tuner
+from llmdyno.tune.tuner import Tuner
 from tests.tune.landscape import SimulatedLauncher, crashed, measured_from, served
 from tests.tune.test_loop import HOURS, MANY, A, B, altered, speeds, tune
 
@@ -94,7 +96,7 @@ def test_one_phase_reaches_its_confirmation_in_eight_minutes():
         tuner.launcher.spent += 35  # the survey's eager launch
         assert tuner.spare() > 80
         tuner.launcher.spent += tuner.spare()
-        tuner.confirm("tuned", TUNED)
+        confirm(tuner, "tuned", TUNED)
 
     launcher = TimedLauncher(
         lambda variant: 1.2 if variant.files else 1,
@@ -111,7 +113,7 @@ def test_one_phase_reaches_its_confirmation_in_eight_minutes():
 def test_a_drift_is_no_gain_where_the_baselines_first_launches_count(budget):
     def phase(tuner):
         tuner.launcher.spent += 30
-        tuner.confirm("tuned", TUNED)
+        confirm(tuner, "tuned", TUNED)
 
     def drifting(spec):
         launcher.launches += 1
@@ -174,8 +176,8 @@ def test_a_run_stopped_in_a_confirmation_tells_what_its_launches_have_shown(gain
             raise KeyboardInterrupt
 
     def phase(tuner):
-        tuner.search_lead = Lead(TUNED, Variant(), 2.0)
-        tuner.confirm("tuned", TUNED)
+        tuner.leads.of_search = Lead(TUNED, Variant(), 2.0)
+        confirm(tuner, "tuned", TUNED)
 
     launcher = SimulatedLauncher(0, lambda variant: gain if variant.files else 1)
     tuner = Tuner(launcher, TuneOptions(), stop_after_two_pairs)

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from llmdyno.analysis.statistics import compare_samples
+from llmdyno.tune.confirming import confirm
 from llmdyno.tune.options import TuneOptions
 from llmdyno.tune.quality import QualityCheck, Unmeasurable, distance
 from llmdyno.tune.search.loop import tune_settings
@@ -191,7 +192,7 @@ def test_an_evaluations_score_is_read_from_its_last_line(line, score):
 
 def test_a_kernel_that_the_trace_does_not_show_is_rejected():
     tuner = Tuner(SimulatedLauncher(0, speeds(a=2)), TuneOptions(budget_s=HOURS))
-    tuner.run({"kernels": lambda tuner: tuner.confirm("a", A, check_trace=lambda _: "it is not there")})
+    tuner.run({"kernels": lambda tuner: confirm(tuner, "a", A, check_trace=lambda _: "it is not there")})
     assert [(change.kept, change.reason) for change in tuner.changes] == [(False, "it is not there")]
 
 

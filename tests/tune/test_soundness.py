@@ -7,6 +7,7 @@ import re
 import msgspec
 import pytest
 
+from llmdyno.tune.confirming import confirm
 from llmdyno.tune.history import Trial
 from llmdyno.tune.measurements import BASELINE, CONFIRMATION, FINAL, SEARCH, TrialSpec, measurement_of
 from llmdyno.tune.options import TuneOptions
@@ -165,7 +166,7 @@ def test_the_headlines_figures_give_its_speed_up():
 def in_two_steps(spoil):
     """A is kept, and then B on top of it, as a later phase would."""
     tuner = Tuner(altered(speeds(a=2, b=1.5), spoil), TuneOptions(budget_s=3 * HOURS))
-    tuner.run({"settings": lambda _: (tuner.confirm("a", A), tuner.confirm("b", A.turned("b", "on")))})
+    tuner.run({"settings": lambda _: (confirm(tuner, "a", A), confirm(tuner, "b", A.turned("b", "on")))})
     return tuner
 
 

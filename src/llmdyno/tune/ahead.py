@@ -8,9 +8,10 @@ from llmdyno.analysis.forecast import ASSUMED_NOISE, noise_of, resolvable
 from llmdyno.analysis.statistics import MAX_LAUNCHES, MIN_LAUNCHES, StoppingRule
 from llmdyno.execute.batch import Batch
 from llmdyno.tune.budget import MARGIN
+from llmdyno.tune.leads import Lead
 from llmdyno.tune.space import Variant
 from llmdyno.tune.state import INTERRUPTED
-from llmdyno.tune.tuner import Lead, Tuner
+from llmdyno.tune.tuner import Tuner
 from llmdyno.units import format_duration
 
 

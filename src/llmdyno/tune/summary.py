@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from llmdyno.errors import Notice, notice
 from llmdyno.results.doubts import split
 from llmdyno.tune.history import Trial, scores_in
+from llmdyno.tune.leads import Lead
 from llmdyno.tune.measurements import BASELINE, CONFIRMATION, SEARCH
 from llmdyno.tune.space import Variant
 from llmdyno.tune.state import ChangeRow, Figures, QualityStandard, TrialRow, TuneState, Unconfirmed
-from llmdyno.tune.tuner import Change, Lead, Tuner
+from llmdyno.tune.tuner import Change, Tuner
 
 SHOWN_METRICS = (
     *("output_throughput", "median_ttft_ms", "median_tpot_ms", "goodput_share"),

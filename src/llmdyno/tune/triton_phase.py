@@ -9,6 +9,7 @@ from llmdyno.files import regular_files
 from llmdyno.plan.job import Job
 from llmdyno.results.store import Run
 from llmdyno.stored import Json
+from llmdyno.tune.confirming import confirm
 from llmdyno.tune.folder import read_json
 from llmdyno.tune.launcher import BatchLauncher
 from llmdyno.tune.tuned_files import (
@@ -62,7 +63,7 @@ def tune_triton(tuner: Tuner, launcher: BatchLauncher) -> None:
         return
     used = prove(tuner, launcher, files) if files else {}
     if used:
-        tuner.confirm(titles_of(used), tuner.best.with_files(used))
+        confirm(tuner, titles_of(used), tuner.best.with_files(used))
 
 
 def _shapes_by_role(survey: Run, job: Job) -> Json:

@@ -13,6 +13,7 @@ from llmdyno.files import safe_name, short_hash, write_atomically
 from llmdyno.results.store import Run
 from llmdyno.stored import Json
 from llmdyno.tune.comparisons import PartlyUsed
+from llmdyno.tune.confirming import confirm, leave_untimed
 from llmdyno.tune.folder import read_bytes, read_json
 from llmdyno.tune.jobs import StepJob, short_job, side_job
 from llmdyno.tune.launcher import BatchLauncher
@@ -165,7 +166,7 @@ def prove(tuner: Tuner, launcher: BatchLauncher, files: dict[str, str]) -> dict[
     job = with_choices(short_job(launcher.job(candidate)), [verbose])
     run = launcher.launch_one(StepJob(job, "proof", str(candidate)), tuner.time_to_check())
     if run.result.status == TIMEOUT and not tuner.can_check():
-        tuner.leave_untimed(titles_of(files), candidate)
+        leave_untimed(tuner, titles_of(files), candidate)
         return {}
     if not run.result.is_ok:
         cause = run.result.failure["cause"] if run.result.failure else run.result.status
@@ -209,4 +210,4 @@ def confirm_with_proof(tuner: Tuner, launcher: BatchLauncher, files: dict[str, s
         used = _keep_used(tuner, launcher, files, entries)
         return None if used == files else PartlyUsed(titles_of(used), tuner.best.with_files(used))
 
-    return tuner.confirm(titles_of(files), tuner.best.with_files(files), check_log=check_log)
+    return confirm(tuner, titles_of(files), tuner.best.with_files(files), check_log=check_log)

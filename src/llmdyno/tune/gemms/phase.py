@@ -4,6 +4,7 @@ from llmdyno.files import regular_files, write_json
 from llmdyno.results.store import Run
 from llmdyno.stored import Json
 from llmdyno.tune import triton_phase
+from llmdyno.tune.confirming import confirm, leave_untimed
 from llmdyno.tune.gemms import ranking
 from llmdyno.tune.launcher import BatchLauncher, analysis_of
 from llmdyno.tune.tuned_files import NO_TIME_TO_TUNE, ROLES, make_files, prove, text_of
@@ -51,4 +52,4 @@ def _try(tuner: Tuner, launcher: BatchLauncher, role: str, file: str | None) -> 
     if role == "tunableop" and not ranking.improved_shapes(text_of(launcher.batch.folder / file)):
         return tuner.reject(title, "for every shape, the library's own choice was the best")
     candidate = tuner.best.with_files({role: file})
-    return tuner.confirm(title, candidate) if has_time else tuner.leave_untimed(title, candidate)
+    return confirm(tuner, title, candidate) if has_time else leave_untimed(tuner, title, candidate)

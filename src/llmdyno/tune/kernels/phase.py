@@ -11,6 +11,7 @@ from llmdyno.config.profiles import KERNEL
 from llmdyno.errors import InputError
 from llmdyno.files import short_hash, write_atomically, write_json
 from llmdyno.results.store import Run
+from llmdyno.tune.confirming import confirm
 from llmdyno.tune.jobs import StepJob
 from llmdyno.tune.kernels.checks import Checked, CheckReport, check_job, judge_check, report_of
 from llmdyno.tune.kernels.details import details_of, spills_text
@@ -18,10 +19,11 @@ from llmdyno.tune.kernels.proof import CHUNK, sign_of_use
 from llmdyno.tune.kernels.survey import Survey, read_survey, survey_in
 from llmdyno.tune.kernels.tasks import generate, shipped_file, write_task
 from llmdyno.tune.launcher import BatchLauncher
+from llmdyno.tune.leads import NO_TIME_TO_CONFIRM
 from llmdyno.tune.measurements import TIMEOUT, Measurement
 from llmdyno.tune.options import Kernel, read_kernel
 from llmdyno.tune.report import speed_up
-from llmdyno.tune.tuner import NO_TIME_TO_CONFIRM, Change, Tuner
+from llmdyno.tune.tuner import Change, Tuner
 from llmdyno.worker.kernels.operators import FUSED, LAYERS
 
 __all__ = ["CHUNK", "GENERATED_OPERATORS", "HOT_SHARE", "tune_kernels"]
@@ -202,7 +204,7 @@ class KernelPhase:
         if all(each.share is not None for each in candidates):
             self.launcher.remark(PHASE, f"{name} could gain up to {could_gain(candidates):.1%} end to end")
         files = {KERNEL + each.kernel.operator: self._file(each.kernel) for each in candidates}
-        return tuner.confirm(name, tuner.best.with_files(files), partial(self.unused, candidates))
+        return confirm(tuner, name, tuner.best.with_files(files), partial(self.unused, candidates))
 
     def unused(self, candidates: Sequence[Candidate], measured: Measurement) -> str | None:
         """Which of them the traced launch did not run."""

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from llmdyno.tune.confirming import confirm
 from llmdyno.tune.history import HOST_CAUSES, Trial
+from llmdyno.tune.leads import NO_TIME_TO_CONFIRM, Lead
 from llmdyno.tune.measurements import SEARCH, TrialSpec
 from llmdyno.tune.search.proposals import Searcher
 from llmdyno.tune.space import Variant
-from llmdyno.tune.tuner import NO_TIME_TO_CONFIRM, Lead, Tuner
+from llmdyno.tune.tuner import Tuner
 
 WEAK = 0.75  # of the best score; a first wave of requests is a rough measure
 LARGE_GAIN = 1.5
@@ -93,7 +95,7 @@ class _Loop:
 
     def _confirm(self, leader: Variant) -> bool:
         effects = self.search.effects(leader, _settings(self.tuner.best))
-        if not self.tuner.confirm(str(leader), self._with_files(leader)):
+        if not confirm(self.tuner, str(leader), self._with_files(leader)):
             return False
         labels = dict(leader.choices)
         for knob, effect in effects.items():
@@ -190,7 +192,7 @@ class _Loop:
         tuner, lean = self.tuner, self.search.lean(self.search.ranking()[0])
         ratio = tuner.history.ratio(self._with_files(lean), tuner.best)
         is_ahead = ratio and ratio > 1 and self._is_gain(lean)
-        tuner.search_lead = Lead(self._with_files(lean), tuner.best, ratio) if is_ahead else None
+        tuner.leads.of_search = Lead(self._with_files(lean), tuner.best, ratio) if is_ahead else None
 
     def _tell(self, trial: Trial) -> None:
         tuner, measured, card_group = self.tuner, trial.measured, trial.spec.card_group
