@@ -4,6 +4,7 @@ import gzip
 import json
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import msgspec
 import pytest
@@ -34,16 +35,17 @@ def outcomes(folder, candidates, verdicts=()):
     """Each change's name and reason. A verdict of None is an objection."""
     verdicts, changes = iter(verdicts), []
 
-    def confirm(name, _variant, _proof):
+    def confirm(_tuner, name, _variant, _proof):
         verdict = next(verdicts)
         comparison = verdict and SimpleNamespace(verdict=verdict)
         changes.append(Change("kernels", name, verdict == "faster", str(verdict), comparison))
 
-    tuner = SimpleNamespace(options=TuneOptions(), changes=changes, best=Variant(), gain=1, confirm=confirm)
+    tuner = SimpleNamespace(options=TuneOptions(), changes=changes, best=Variant(), gain=1)
     tuner.reject = lambda name, reason: changes.append(Change("kernels", name, False, reason))
     tuner.reaches_target, tuner.affords = (lambda _: False), (lambda _: True)
     launcher = SimpleNamespace(batch=SimpleNamespace(folder=folder), remark=lambda *_: None)
-    KernelPhase(tuner, launcher, None, Survey({}), {}).try_all(candidates)
+    with patch("llmdyno.tune.kernels.phase.confirm", confirm):
+        KernelPhase(tuner, launcher, None, Survey({}), {}).try_all(candidates)
     return [(change.name, change.reason) for change in changes]
 
 
