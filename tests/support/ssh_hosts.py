@@ -17,6 +17,8 @@ from tests.support.sysroot import make_sysroot
 SSHD = "/usr/sbin/sshd"
 ADDRESSES = {"a": "127.0.0.2", "b": "127.0.0.3", "gate": "127.0.0.4"}
 CARDS = {"a": ["7900xtx", "9070xt"], "b": ["strix-halo"], "gate": []}
+# For the namespace's own connections. Docker publishes from 32768 up, and a test may need that very port inside.
+OWN_PORTS = "10000 29999"
 
 
 class Hosts:
@@ -124,6 +126,8 @@ def ssh_hosts(folder):
         assert holder.stdout.readline(), "no network namespace could be made"
         hosts = Hosts(folder, holder.pid)
         hosts.ip("link", "set", "lo", "up")
+        set_ports = f"echo {OWN_PORTS} > /proc/sys/net/ipv4/ip_local_port_range"
+        subprocess.run([*hosts.inside, "sh", "-c", set_ports], check=True)
         for name in ADDRESSES:
             hosts.home(name).mkdir(parents=True)
             hosts.programs(name).mkdir()
