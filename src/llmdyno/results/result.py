@@ -345,18 +345,7 @@ class Result(Annotations, kw_only=True):
         launches = self.timed_launches()
         if headline is None and len(launches) > 1:
             headline = self.headline_among(launches)
-        tally = Tally()
-        for launch in launches:
-            reason = launch.why_left_out(metric)
-            if headline and headline != metric:
-                reason = launch.why_left_out(headline) or reason
-            if reason is None:
-                tally.figures.append(launch.metrics[metric] or 0)
-                continue
-            tally.left_out.append(reason)
-            if not launch.is_excused:
-                tally.faults.append(reason)
-        return tally
+        return _tally(launches, metric, headline)
 
     def headline_among(self, launches: list[Launch]) -> str | None:
         """The headline that any of the launches has."""
@@ -377,12 +366,11 @@ class Result(Annotations, kw_only=True):
         headline = self.headline_among(launches)
         reporting = [launch for launch in launches if launch.status == "ok"] or launches
         counting = [launch for launch in launches if launch.is_timed]
-        if headline:
+        if headline:  # once here, and not again for each metric
             counting = [launch for launch in counting if launch.why_left_out(headline) is None]
         self.metrics, self.unmeasured = {}, {}
         for name in dict.fromkeys(name for launch in reporting for name in launch.metrics):
-            figures = [launch.metrics[name] or 0 for launch in counting if launch.why_left_out(name) is None]
-            figures = figures or _reported(reporting, name)
+            figures = _tally(counting, name).figures or _reported(reporting, name)
             if figures:
                 self.metrics[name] = _median(figures)
                 continue
@@ -393,6 +381,21 @@ class Result(Annotations, kw_only=True):
     def figures(self, metric: str) -> list[float]:
         """One for each launch that counts."""
         return self.tally(metric).figures
+
+
+def _tally(launches: list[Launch], metric: str, headline: str | None = None) -> Tally:
+    tally = Tally()
+    for launch in launches:
+        reason = launch.why_left_out(metric)
+        if headline and headline != metric:
+            reason = launch.why_left_out(headline) or reason
+        if reason is None:
+            tally.figures.append(launch.metrics[metric] or 0)
+            continue
+        tally.left_out.append(reason)
+        if not launch.is_excused:
+            tally.faults.append(reason)
+    return tally
 
 
 def _reported(launches: list[Launch], metric: str) -> list[float]:
