@@ -18,6 +18,7 @@ from llmdyno.results.cost import COST, SPEED, Cost, cost_of, launch_costs
 from llmdyno.results.doubts import doubting_codes
 from llmdyno.results.result import Result
 from llmdyno.results.store import Run
+from llmdyno.worker.load.spec import LIMITS
 
 
 @dataclass(frozen=True)
@@ -210,7 +211,7 @@ def _is_tie(comparison: Comparison) -> bool:
 
 def latency_metrics(limits: Limits) -> dict[str, str]:
     """For each latency, the metric that holds it at the limits' share."""
-    return {name: f"{limits.percentile}_{name}_ms".replace("p50_", "median_") for name in ("ttft", "tpot", "e2el")}
+    return {name: f"{limits.percentile}_{name}_ms".replace("p50_", "median_") for name in LIMITS}
 
 
 def candidate_of(entry: Entry, limits: Limits, prices: Prices, speed_metric: str) -> Candidate:

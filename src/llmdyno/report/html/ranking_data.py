@@ -27,8 +27,8 @@ from llmdyno.pick.ranking import (
 from llmdyno.report.answers.opening import Ranking
 from llmdyno.results.cost import COST
 from llmdyno.stored import Json
+from llmdyno.worker.load.spec import LIMITS
 
-LATENCIES = ("ttft", "tpot", "e2el")
 SHARES = (0.5, 0.9, 0.99)
 _LEAST = 1e-9  # a limit that no figure meets
 
@@ -94,11 +94,11 @@ def _finite(merit: float) -> float | None:
 
 def _figures(entry: Entry, prices: Prices, metric: str, shares: Sequence[float]) -> Json:
     result = entry.run.result
-    candidate = candidate_of(entry, Limits(dict.fromkeys(LATENCIES, 1.0), shares[0]), prices, metric)
+    candidate = candidate_of(entry, Limits(dict.fromkeys(LIMITS, 1.0), shares[0]), prices, metric)
     latencies = []
     for share in shares:
         metrics = latency_metrics(Limits(share=share))
-        latencies.append({name: result.figure(metrics[name]) for name in LATENCIES})
+        latencies.append({name: result.figure(metrics[name]) for name in LIMITS})
     shown = ["name", "model", "is_rounded", "run", "gpu", "gpu_count", "load", "speed", "speed_interval", "launches"]
     shown += ["longest_context", "quality", "kl", "watts", "cost_per_million_tokens", "cost_interval", "doubts"]
     return {key: getattr(candidate, key) for key in shown} | {
@@ -129,7 +129,7 @@ def _outcomes(entry: Entry, metric: str, shares: Sequence[float]) -> Json:
 
     contexts = (0, getattr(result.point, "tokens", 0), longest_context(result) or 0)
     outcomes: Json = {
-        "slo": [{name: latency_steps(name, share) for name in LATENCIES} for share in shares],
+        "slo": [{name: latency_steps(name, share) for name in LIMITS} for share in shares],
         "context": _steps(
             (tokens + 1 for tokens in contexts),
             lambda least: run.judge(None, Limits(min_context=math.ceil(least))),
