@@ -176,7 +176,7 @@ def test_a_run_stopped_in_a_confirmation_tells_what_its_launches_have_shown(gain
             raise KeyboardInterrupt
 
     def phase(tuner):
-        tuner.leads.of_search = Lead(TUNED, Variant(), 2.0)
+        tuner.leads.of_search = Lead(TUNED, Variant(), 2.0, 1, "triton")
         confirm(tuner, "tuned", TUNED)
 
     launcher = SimulatedLauncher(0, lambda variant: gain if variant.files else 1)

@@ -173,7 +173,7 @@ def test_a_budget_that_holds_no_tuner_says_so():
 
 def test_only_the_last_phase_takes_the_comparisons_time():
     state = tune(225, phases=("gemms", "triton"), tuning_s=2)
-    assert (state.changes[0].phase, state.changes[0].reason) == ("gemms", "no time was left to tune them")
+    assert [change.reason for change in state.changes if change.phase == "gemms"] == ["no time was left to tune them"]
 
 
 def test_a_small_lead_does_not_hide_the_searchs_large_one():

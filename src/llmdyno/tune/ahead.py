@@ -41,12 +41,25 @@ def confirming_command(tuner: Tuner, lead: Lead, batch: Batch) -> str | None:
     minutes = math.ceil(_seconds_to_confirm(tuner, lead, gain) / 60)
     flags = ["--budget", f"{minutes}m"]
     if lead.ratio and not lead.variant.files:  # so that it searches no further
-        ratio_of_best = tuner.gain if lead.over != Variant() else 1
-        flags += ["--target-gain", f"{math.floor(100 * ratio_of_best * (1 + gain / 2)) / 100:g}x"]
-    if lead.variant.files and lead.phase and len(tuner.options.phases) > 1:  # others would now get their turn first
-        flags += ["--phases", lead.phase]
+        flags += ["--target-gain", _half_way(tuner.gain if lead.over != Variant() else 1, gain)]
+    phases = _phases_behind(tuner, lead)
+    if phases != list(tuner.options.phases):  # another might take the only comparison
+        flags += ["--phases", ",".join(phases)]
     typed = _without(shlex.split(batch.plan.command_line), flags[::2])
     return shlex.join([*typed, *flags])
+
+
+def _half_way(ratio_of_best: float, gain: float) -> str:
+    """From the best so far to the lead, with enough decimals to lie between the two."""
+    decimals = max(2, 1 - math.floor(math.log10(gain)))
+    return f"{ratio_of_best * (1 + gain / 2):.{decimals}f}x"
+
+
+def _phases_behind(tuner: Tuner, lead: Lead) -> list[str]:
+    had_a_part = {lead.phase, *(change.phase for change in tuner.changes if change.variant)}
+    if not had_a_part <= {*tuner.options.phases}:  # an earlier release did not say which one made a file
+        return list(tuner.options.phases)
+    return [phase for phase in tuner.options.phases if phase in had_a_part]
 
 
 def _seconds_to_confirm(tuner: Tuner, lead: Lead, gain: float) -> float:

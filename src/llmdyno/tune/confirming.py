@@ -36,7 +36,7 @@ def confirm(
 def leave_untimed(tuner: Tuner, name: str, candidate: Variant) -> bool:
     """For lack of time. It stays a lead."""
     tuner.short_of_time = True
-    tuner.leads.unsettled.append(_lead_of(tuner, candidate, None))
+    tuner.leads.unsettled.append(_untimed_lead(tuner, candidate))
     return tuner.reject(name, NO_TIME_TO_CONFIRM)
 
 
@@ -47,7 +47,7 @@ def _leave_unconfirmed(tuner: Tuner, name: str, candidate: Variant, proof: Proof
     if not (is_new and fits and tuner.has_nothing_to_save_for):
         return leave_untimed(tuner, name, candidate)
     look = FirstLook(tuner, tuner.best, candidate, proof, name=name)
-    tuner.leads.unsettled.append(_lead_of(tuner, candidate, None))  # for a run that is stopped in this launch
+    tuner.leads.unsettled.append(_untimed_lead(tuner, candidate))  # for a run that is stopped in this launch
     ratio = look.time_it()
     tuner.leads.unsettled.pop()
     name, candidate = look.name, look.candidate
@@ -57,12 +57,12 @@ def _leave_unconfirmed(tuner: Tuner, name: str, candidate: Variant, proof: Proof
         return leave_untimed(tuner, name, candidate)
     if ratio <= 1 + tuner.options.threshold:
         return tuner.reject(name, f"it had {ratio:.2f}x the speed in the one launch that there was time for")
-    tuner.leads.looked_at.append(_lead_of(tuner, candidate, ratio))
+    tuner.leads.looked_at.append(Lead(candidate, tuner.best, ratio, 1, tuner.phase))
     return tuner.reject(name, NO_TIME_TO_CONFIRM)
 
 
-def _lead_of(tuner: Tuner, candidate: Variant, ratio: float | None, reason: str = NO_TIME_TO_CONFIRM) -> Lead:
-    return Lead(candidate, tuner.best, ratio, reason, tuner.phase if tuner.best == Variant() else None)
+def _untimed_lead(tuner: Tuner, candidate: Variant) -> Lead:
+    return Lead(candidate, tuner.best, None, 0, tuner.phase)
 
 
 def _decide(tuner: Tuner, series: Confirmation | LastComparison) -> Comparison | None:
@@ -89,5 +89,6 @@ def _settle(tuner: Tuner, series: Confirmation | LastComparison, comparison: Com
     if comparison.interval is None:
         reason = "too few of its launches gave a figure in the time that was left"
     if comparison.verdict == "inconclusive" and comparison.ratio > 1 + tuner.options.threshold:
-        tuner.leads.unsettled.append(_lead_of(tuner, candidate, comparison.ratio, reason))
+        lead = Lead(candidate, tuner.best, comparison.ratio, comparison.launches[1], tuner.phase, reason)
+        tuner.leads.unsettled.append(lead)
     return tuner.reject(name, reason, comparison)

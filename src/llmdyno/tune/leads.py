@@ -15,8 +15,9 @@ class Lead:
     variant: Variant
     over: Variant
     ratio: float | None  # None where it was never timed
+    launches: int  # of the variant, behind that ratio
+    phase: str  # that made it
     reason: str = NO_TIME_TO_CONFIRM  # why it is not confirmed
-    phase: str | None = None  # that made it, where no other had a part
 
 
 @dataclass

@@ -51,6 +51,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def sizes(self) -> Sizes:
         return sizes_of(self.baseline.points[0])
 
+    @property
+    def launches_held(self) -> int | None:
+        """By earlier runs."""
+        return int(self.options.budget_s / self.launch_s) * len(self.card_groups) if self.launch_s else None
+
     def job(self, variant: Variant, card_group: int, folder: Path) -> Job:
         return apply(self.card_groups[card_group], self.knobs, variant, folder)
 

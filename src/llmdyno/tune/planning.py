@@ -24,7 +24,7 @@ from llmdyno.tune.jobs import trial_job, with_check
 from llmdyno.tune.manifest import COURSE, PLAN_KEY, AsTyped, Manifest
 from llmdyno.tune.measurements import baseline_specs
 from llmdyno.tune.options import TuneOptions
-from llmdyno.tune.report import show_plan
+from llmdyno.tune.report import LEAST_LAUNCHES, show_plan
 from llmdyno.tune.search.earlier import known_variants
 from llmdyno.tune.space import SHIPPED, Knob, Situation, knobs_for
 from llmdyno.tune.space_file import load_space
@@ -54,6 +54,7 @@ def tune(model: str | None, options: TuneOptions, work: WorkOptions, flags: Laun
         reasons = "; ".join(f"{skip.gpu}: {skip.reason}" for skip in plan.skipped)
         raise HostError(f"No card can run it: {reasons}.")
     manifest = _manifest(planner, plan, options, work)
+    _warn_of_a_short_budget(plan, manifest)
     plan = _with_first_step(plan, manifest)
 
     show_plan(manifest)
@@ -80,11 +81,20 @@ def _refuse_secrets(facts: Facts, what: str, text: str) -> None:
         raise InputError(f"{what} holds a secret, and the plan would store it.", hint)
 
 
+def _warn_of_a_short_budget(plan: Plan, manifest: Manifest) -> None:
+    budget_s, held = manifest.options.budget_s, manifest.launches_held
+    if held is None and budget_s < SHORT_BUDGET_S:
+        fault = "is too short for most engines"
+    elif held is not None and held < LEAST_LAUNCHES:
+        fault = f"holds about {held} by earlier runs"
+    else:
+        return
+    message = f"Allow {LEAST_LAUNCHES} launches for a confirmed gain: a budget of {format_duration(budget_s)} {fault}."
+    plan.warnings.append(notice("short-budget", message))
+
+
 def _warnings(options: TuneOptions, work: WorkOptions) -> list[Notice]:
     warnings = []
-    if options.budget_s < SHORT_BUDGET_S:
-        message = f"A budget of {format_duration(options.budget_s)} is too short for most engines: allow 9 launches."
-        warnings.append(notice("short-budget", message))
     if work.rate and options.goal == "throughput":
         message = "A server that keeps up with --rate has the same throughput however it is set up."
         warnings.append(

@@ -83,8 +83,7 @@ def _launches_text(manifest: Manifest) -> str:
     needed = f"allow at least {LEAST_LAUNCHES} for a confirmed gain"
     if not manifest.launch_s:
         return f"{needed}; the first two will show how many fit"
-    held = int(manifest.options.budget_s / manifest.launch_s) * len(manifest.card_groups)
-    return f"about {held} fit, at {format_duration(manifest.launch_s)} each by earlier runs; {needed}"
+    return f"about {manifest.launches_held} fit, at {format_duration(manifest.launch_s)} each by earlier runs; {needed}"
 
 
 def show_plan(manifest: Manifest) -> None:
@@ -155,6 +154,8 @@ def _lead_text(state: TuneState, lead: Unconfirmed) -> str:
         return f"Unconfirmed: {lead.setup} is ready, but {lead.reason}."
     over = "that" if state.confirmed else "the baseline"
     launches = "1 launch" if lead.launches == 1 else f"{lead.launches} launches"
+    if lead.is_refuted:
+        return f"{lead.setup} looked faster at first, but had {lead.ratio:.2f}x the speed in {launches}; {lead.reason}."
     return f"Unconfirmed: {lead.setup} looked {lead.ratio:.2f}x as fast as {over} in {launches}, but {lead.reason}."
 
 
@@ -266,7 +267,7 @@ def show_outcome(state: TuneState) -> None:
     say(f"Tuning report: {state.tuning_report}")
     if state.confirmed:
         say(f"Profile: {state.profile}\nTo use it: {_commands(state)[0]}")
-    if state.unconfirmed:
+    if state.unconfirmed and not state.unconfirmed.is_refuted:
         say(f"The unconfirmed set-up, which --tuned takes too: {state.unconfirmed.profile}")
     if state.unconfirmed and state.unconfirmed.command:
         say(f"To confirm it: {state.unconfirmed.command}")

@@ -21,8 +21,13 @@ class Unconfirmed(msgspec.Struct, kw_only=True):
     profile: str | None = None
     settings: dict[str, str] = {}
     ratio: float | None = None  # over the set-up that is handed over. None where it was never timed.
-    launches: int = 0  # that gave a figure
+    launches: int = 0  # behind that ratio
     command: str | None = None  # that would confirm it
+
+    @property
+    def is_refuted(self) -> bool:
+        """It was kept, and later launches showed it no faster."""
+        return self.ratio is not None and self.ratio <= 1
 
 
 class QualityStandard(msgspec.Struct, kw_only=True):

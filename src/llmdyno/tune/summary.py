@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from llmdyno.errors import Notice, notice
 from llmdyno.results.doubts import split
@@ -29,10 +30,13 @@ def winner(tuner: Tuner) -> Variant:
 
 def unconfirmed_lead(tuner: Tuner) -> Lead | None:
     """The best variant, where that is not handed over; or else one that may be faster still."""
-    if winner(tuner) != tuner.best:
-        ratio = tuner.final.ratio if tuner.final else tuner.gain
-        return Lead(tuner.best, Variant(), ratio, tuner.why_unconfirmed or "")
-    return tuner.lead
+    if winner(tuner) == tuner.best:
+        return tuner.lead
+    phase = next(change.phase for change in tuner.changes if change.variant == tuner.best)
+    lead = replace(tuner.lead_by_all_launches(tuner.best, Variant()), phase=phase, reason=tuner.why_unconfirmed or "")
+    if tuner.final:
+        return replace(lead, ratio=tuner.final.ratio, launches=tuner.final.launches[1])
+    return lead
 
 
 def summarise(tuner: Tuner) -> TuneState:
@@ -99,7 +103,7 @@ def _unconfirmed(tuner: Tuner) -> Unconfirmed | None:
         reason=lead.reason,
         settings=dict(lead.variant.choices),
         ratio=lead.ratio,
-        launches=len(tuner.history.whole(lead.variant)),
+        launches=lead.launches,
     )
 
 

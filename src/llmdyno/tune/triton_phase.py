@@ -4,6 +4,7 @@ Both go to one confirmation, since either alone may gain less than it can tell f
 """
 
 import re
+from functools import partial
 
 from llmdyno.files import regular_files
 from llmdyno.plan.job import Job
@@ -23,6 +24,7 @@ from llmdyno.tune.tuned_files import (
     titles_of,
 )
 from llmdyno.tune.tuner import Tuner
+from llmdyno.tune.turns import Unfinished
 from llmdyno.tune.work import USUAL_CONC, USUAL_ISL, USUAL_OSL, sizes_of
 from llmdyno.worker.tuners.attention_shape import RECORDED
 from llmdyno.workloads.gemm_tuning import AttentionTuning, MoeTuning
@@ -38,23 +40,24 @@ _NOTHING_TO_TUNE = {
 }
 
 
-def tune_triton(tuner: Tuner, launcher: BatchLauncher) -> None:
+def tune_triton(tuner: Tuner, launcher: BatchLauncher) -> Unfinished | None:
     survey = launcher.survey(tuner)
     seconds = tuner.time_to_prepare(tuner.cost() + proof_cost(tuner, TRITON_ROLES))
     if survey is None or seconds is None:
-        tuner.reject("tuned Triton kernels", NO_TIME_TO_TUNE)
-        return
+        return Unfinished(partial(tune_triton, tuner, launcher), "tuned Triton kernels", NO_TIME_TO_TUNE)
     if not survey.result.is_ok:
         tuner.reject("tuned Triton kernels", "the launch that was to record their shapes failed")
-        return
+        return None
     shapes = launcher.remember(lambda: _shapes_by_role(survey, launcher.job(tuner.best)))
     for role, reason in _NOTHING_TO_TUNE.items():
         if role not in shapes:
             tuner.reject(ROLES[role].title, reason)
-    if not shapes:
-        return
+    if shapes:
+        _try(tuner, launcher, shapes, make_files(tuner, launcher, survey, shapes, seconds))
+    return None
 
-    files = make_files(tuner, launcher, survey, shapes, seconds)
+
+def _try(tuner: Tuner, launcher: BatchLauncher, shapes: Json, files: dict[str, str]) -> None:
     for role in shapes:
         if role not in files:
             tuner.reject(ROLES[role].title, "its tuner made nothing")

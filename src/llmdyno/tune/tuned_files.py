@@ -36,6 +36,7 @@ class Role:
     file_name: str
     proof: str  # a pattern of what the library prints when it uses a tuned entry
     variables: dict[str, str] = field(default_factory=dict)  # that make it say so
+    names_entries: bool = True  # otherwise it names only the file
 
 
 ROLES = {
@@ -46,7 +47,12 @@ ROLES = {
         "hipBLASLt's tuning", "hipblaslt.txt", r"Find solution with index\D*(\d+)", {"HIPBLASLT_LOG_LEVEL": "4"}
     ),
     "attention": Role("the Triton attention config", attention.CONFIGS, rf"{IN_USE} (.*)"),
-    "moe": Role("the Triton MoE config", moe.CONFIGS, r"Using configuration from (\S*/moe/\S+) for MoE layer"),
+    "moe": Role(
+        "the Triton MoE config",
+        moe.CONFIGS,
+        r"Using configuration from (.*/moe/E=.+) for MoE layer",
+        names_entries=False,
+    ),
 }
 
 
@@ -187,7 +193,8 @@ def _keep_used(tuner: Tuner, launcher: BatchLauncher, files: dict[str, str], ent
     for role, file in files.items():
         title = ROLES[role].title
         if entries[role]:
-            launcher.remark(tuner.phase, f"{title}: the next launch used {entries[role]} of the tuned entries")
+            what = f"{entries[role]} of the tuned entries" if ROLES[role].names_entries else "the file"
+            launcher.remark(tuner.phase, f"{title}: the next launch used {what}")
             used[role] = file
         else:
             tuner.reject(title, NOT_USED)

@@ -20,6 +20,7 @@ from llmdyno.tune.options import TuneOptions
 from llmdyno.tune.quality import QualityCheck
 from llmdyno.tune.space import Variant
 from llmdyno.tune.state import INTERRUPTED
+from llmdyno.tune.turns import Phase, run_phases
 
 _WAS_INTERRUPTED = "the run was stopped before its last comparison"
 
@@ -61,14 +62,14 @@ class Tuner:
         self.problem: str | None = None
         self.short_of_time = False
 
-    def run(self, phases: "Mapping[str, Callable[[Tuner], None]]", earlier: Sequence[Trial] = ()) -> None:
+    def run(self, phases: Mapping[str, Phase], earlier: Sequence[Trial] = ()) -> None:
         """`earlier` are the trials of a run that another release began."""
         self.history.trials += earlier
         stop_reason = measure_baseline(self)
         if stop_reason is None:
             keep_what_was_confirmed(self, earlier)
             if not self.final_trials:
-                self._run_phases(phases)
+                run_phases(self, phases)
             self._compare_with_baseline()
             stop_reason = self._why_stopped()
         self.phase, self.stop_reason = "done", stop_reason
@@ -78,22 +79,9 @@ class Tuner:
         """A candidate on trial is the lead, unless its launches so far speak against it."""
         self.stop_reason = INTERRUPTED
         if self.on_trial:
-            candidate = self.on_trial.candidate
-            ratio = self.history.ratio(candidate, self.best)
-            is_ahead = ratio is None or ratio > 1 + self.options.threshold
-            self.leads.of_search = Lead(candidate, self.best, ratio) if is_ahead else None
-
-    def _run_phases(self, phases: "Mapping[str, Callable[[Tuner], None]]") -> None:
-        names = list(phases)
-        for index, name in enumerate(names):
-            if self.reaches_target(self.gain):
-                return
-            self.phase = name
-            if self.is_over:
-                self.reject(f"the phase {name}", "the budget held one comparison, which went to an earlier phase")
-                continue
-            self.budget.begin_phase(name, names[index + 1 :])
-            phases[name](self)
+            lead = self.lead_by_all_launches(self.on_trial.candidate, self.best)
+            is_ahead = lead.ratio is None or lead.ratio > 1 + self.options.threshold
+            self.leads.of_search = lead if is_ahead else None
 
     def _why_stopped(self) -> str:
         if self.final and self.confirmed and self.reaches_target(self.final.ratio):
@@ -151,6 +139,9 @@ class Tuner:
             if lead.over == self.best and not self.unreliability(lead.variant):
                 return replace(lead, reason=_WAS_INTERRUPTED) if self.stop_reason == INTERRUPTED else lead
         return None
+
+    def lead_by_all_launches(self, variant: Variant, over: Variant) -> Lead:
+        return Lead(variant, over, self.history.ratio(variant, over), len(self.history.whole(variant)), self.phase)
 
     def _unreliability_of_best(self) -> str | None:
         """A change may show its fault only after it was kept. What is built on it has that fault too."""

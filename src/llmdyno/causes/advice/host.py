@@ -59,7 +59,7 @@ def missing_library(case: Case) -> str:
         return "Install ROCm's rocprofiler-sdk where the engine runs, or use an --image that has it, or --profile full."
     if "Python.h" in case.evidence:
         return "Kernels are built at start-up, and that needs Python's headers. Install python3-dev, or use an --image."
-    if re.search(r"C(?:\+\+)? compiler|'(?:\S*/)?(?:gcc|g\+\+|cc|c\+\+)'", case.evidence):
+    if re.search(r"C(?:\+\+)? compiler|'(?:[^']*/)?(?:gcc|g\+\+|cc|c\+\+)'", case.evidence):
         return (
             "Kernels are built at start-up, and that needs a compiler where the engine runs. Install gcc and g++ "
             "(build-essential), or name yours in CC and CXX."

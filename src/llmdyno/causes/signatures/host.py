@@ -73,7 +73,7 @@ SIGNATURES = (
             r"No module named (?!'aiter\.jit)",
             r"'_OpNamespace' '\w+' object has no attribute|operator \w+::\w+ does not exist",
             r"Failed to find C(?:\+\+)? compiler|No working C\+\+ compiler found|Could not find nvcc",
-            r"No such file or directory: '(?:\S*/)?(?:gcc|g\+\+|cc|c\+\+|clang|hipcc|nvcc|ninja|ld\.lld)'",
+            r"No such file or directory: '(?:[^']*/)?(?:gcc|g\+\+|cc|c\+\+|clang|hipcc|nvcc|ninja|ld\.lld)'",
             r"ROCm linker \S+ not found|Ninja is required to load|(?:CUDA|ROCM)_HOME environment variable is not set",
         ),
     ),

@@ -90,8 +90,8 @@ SIGNATURES = (
         may_be_outlived=True,
         final=(
             r"No module named 'aiter\.jit|/aiter/\S+\.so: ",
-            r"(?:Permission denied|Read-only file system): '\S*(?:/\.?aiter/|/\.aiter'|aiter_configs)",
-            r"No such file or directory: '\S*/aiter/ops/triton/configs/",
+            r"(?:Permission denied|Read-only file system): '[^']*(?:/\.?aiter/|/\.aiter'|aiter_configs)",
+            r"No such file or directory: '[^']*/aiter/ops/triton/configs/",
             r"Get GPU arch from rocminfo failed",
             r"wrong! device_gemm with the specified compilation parameters|AITER does not support activation",
         ),
@@ -102,7 +102,7 @@ SIGNATURES = (
             r"out of resource: (?:shared memory|threads|registers|tensor memory), Required",
             r"^(?:triton\.[\w.]+\.)?CompilationError: at \d+:\d+|PassManager::run failed|^LLVM ERROR",
             r"CppCompileError|Error building extension '",
-            r"CalledProcessError: Command '\['\S*(?:cc|\+\+|clang)'",
+            r"CalledProcessError: Command '\['[^']*(?:cc|\+\+|clang)'",
         ),
     ),
     Signature(

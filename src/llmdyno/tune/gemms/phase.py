@@ -1,5 +1,7 @@
 """The phase that tunes GEMMs: record, rank, tune, prove that a launch takes the result up, and confirm."""
 
+from functools import partial
+
 from llmdyno.files import regular_files, write_json
 from llmdyno.results.store import Run
 from llmdyno.stored import Json
@@ -9,25 +11,26 @@ from llmdyno.tune.gemms import ranking
 from llmdyno.tune.launcher import BatchLauncher, analysis_of
 from llmdyno.tune.tuned_files import NO_TIME_TO_TUNE, ROLES, make_files, prove, text_of
 from llmdyno.tune.tuner import Tuner
+from llmdyno.tune.turns import Unfinished
 from llmdyno.worker.kernels.activation import UNTUNED
 
 
-def tune_gemms(tuner: Tuner, launcher: BatchLauncher) -> None:
+def tune_gemms(tuner: Tuner, launcher: BatchLauncher) -> Unfinished | None:
+    no_time = Unfinished(partial(tune_gemms, tuner, launcher), "tuned GEMMs", NO_TIME_TO_TUNE)
     survey = launcher.survey(tuner)
     if survey is None:
-        tuner.reject("tuned GEMMs", NO_TIME_TO_TUNE)
-        return
+        return no_time
     shapes = launcher.remember(lambda: _shapes_by_role(survey, tuner, launcher))
     if not shapes:
         tuner.reject("tuned GEMMs", "the survey recorded no GEMM that a tuner covers")
-        return
+        return None
     seconds = tuner.time_to_prepare(2 * tuner.cost())
     if seconds is None:
-        tuner.reject("tuned GEMMs", NO_TIME_TO_TUNE)
-        return
+        return no_time
     files = make_files(tuner, launcher, survey, shapes, seconds, ranking.hipblaslt_call_times(analysis_of(survey)))
     for role in shapes:
         _try(tuner, launcher, role, files.get(role))
+    return None
 
 
 def _shapes_by_role(survey: Run, tuner: Tuner, launcher: BatchLauncher) -> Json:

@@ -24,6 +24,7 @@ from llmdyno.tune.measurements import TIMEOUT, Measurement
 from llmdyno.tune.options import Kernel, read_kernel
 from llmdyno.tune.report import speed_up
 from llmdyno.tune.tuner import Change, Tuner
+from llmdyno.tune.turns import Unfinished
 from llmdyno.worker.kernels.operators import FUSED, LAYERS
 
 __all__ = ["CHUNK", "GENERATED_OPERATORS", "HOT_SHARE", "tune_kernels"]
@@ -39,17 +40,17 @@ _NO_SUCH_CALL = {
 }
 
 
-def tune_kernels(tuner: Tuner, launcher: BatchLauncher) -> None:
+def tune_kernels(tuner: Tuner, launcher: BatchLauncher) -> Unfinished | None:
     run = launcher.survey(tuner)
     if run is None or tuner.time_to_prepare(tuner.cost()) is None:
-        tuner.reject(PHASE, "no time was left to check any")
-        return
+        return Unfinished(partial(tune_kernels, tuner, launcher), PHASE, "no time was left to check any")
     job, goal = launcher.job(tuner.best), tuner.options.goal
     survey = survey_in(launcher.remember(lambda: msgspec.to_builtins(read_survey(run, job, tuner.best, goal))))
-    if not survey.cases:
+    if survey.cases:
+        KernelPhase(tuner, launcher, run, survey, dict(survey.shares)).run()
+    else:
         tuner.reject(PHASE, f"the survey recorded no operator; see {run.dir}/cmd.log")
-        return
-    KernelPhase(tuner, launcher, run, survey, dict(survey.shares)).run()
+    return None
 
 
 @dataclass(frozen=True)

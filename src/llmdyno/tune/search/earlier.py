@@ -48,7 +48,7 @@ def _winners(logs: Path, job: Job, warnings: list[Notice]) -> list[Settings]:
     states.sort(key=lambda state: state.model != job.model)
     settings: list[Settings] = []
     for state in states:
-        if state.unconfirmed and state.model == job.model:
+        if state.unconfirmed and not state.unconfirmed.is_refuted and state.model == job.model:
             settings.append(state.unconfirmed.settings)
         if state.confirmed:
             settings.append(state.best_settings)

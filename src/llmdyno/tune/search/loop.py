@@ -1,14 +1,16 @@
 """The phase that searches the engine's settings."""
 
 from dataclasses import replace
+from functools import partial
 
 from llmdyno.tune.confirming import confirm
 from llmdyno.tune.history import HOST_CAUSES, Trial
-from llmdyno.tune.leads import NO_TIME_TO_CONFIRM, Lead
+from llmdyno.tune.leads import NO_TIME_TO_CONFIRM
 from llmdyno.tune.measurements import SEARCH, TrialSpec
 from llmdyno.tune.search.proposals import Searcher
 from llmdyno.tune.space import Variant
 from llmdyno.tune.tuner import Tuner
+from llmdyno.tune.turns import Unfinished
 
 WEAK = 0.75  # of the best score; a first wave of requests is a rough measure
 LARGE_GAIN = 1.5
@@ -17,37 +19,45 @@ SHEDDING_TRIALS = 2
 LIMIT_PENALTY = 0.9  # steers the search away from variants that miss the latency limits
 
 
-def tune_settings(tuner: Tuner, search: Searcher) -> None:
-    _Loop(tuner, search).run()
+def tune_settings(tuner: Tuner, search: Searcher) -> Unfinished | None:
+    return _Loop(tuner, search).run()
 
 
 class _Loop:
-    """The search knows settings alone. What earlier phases kept is added to each variant before it is launched."""
+    """The search knows settings alone. What other phases kept is added to each variant before it is launched."""
 
     def __init__(self, tuner: Tuner, search: Searcher) -> None:
         self.tuner, self.search = tuner, search
         self._trials_told = 0
+        self._gain_of_others = 1.0  # since the search began. It is taken out of each score, so that all compare.
 
-    def run(self) -> None:
+    def run(self) -> Unfinished | None:
         self._tell_search()
-        self._search()
+        could_go_on = self._search()
         self._shed_from_the_best()
         self._note_lead()
+        return Unfinished(partial(self._go_on, self.tuner.gain)) if could_go_on else None
 
-    def _search(self) -> None:
+    def _go_on(self, gain_before: float) -> Unfinished | None:
+        self._gain_of_others *= self.tuner.gain / gain_before
+        return self.run()
+
+    def _search(self) -> bool:
+        """Whether a larger share of the budget would let it go on."""
         tuner = self.tuner
         while not (tuner.reaches_target(tuner.gain) or tuner.is_over):
             self._explore()
             self._try_without_idle_settings()
             leader = self._lean(self._leader())
             if not self._is_gain(leader):
-                return
+                return tuner.short_of_time
             kept = self._confirm(leader)
             if not kept and tuner.changes[-1].reason == NO_TIME_TO_CONFIRM:
-                return
+                return False
             if not kept:
                 self.search.bar(leader)
             self._tell_search()  # a confirmation's launches may inform the search, though never the other way round
+        return False
 
     def _explore(self) -> None:
         while not self._is_due_a_confirmation():
@@ -157,7 +167,7 @@ class _Loop:
     def _specs(self, variants: list[Variant]) -> list[TrialSpec]:
         """The user's evaluation runs until each value has passed it once, so that no lossy one can lead the search."""
         tuner = self.tuner
-        floor = WEAK * self.search.predict(self.search.ranking()[0])
+        floor = WEAK * self.search.predict(self.search.ranking()[0]) * self._gain_of_others
         passed = self._values_that_passed()
         specs = []
         for card_group, settings in zip(tuner.card_groups, variants, strict=False):
@@ -190,20 +200,21 @@ class _Loop:
     def _note_lead(self) -> None:
         """For a run that ends here, by Ctrl-C or for lack of time."""
         tuner, lean = self.tuner, self.search.lean(self.search.ranking()[0])
-        ratio = tuner.history.ratio(self._with_files(lean), tuner.best)
-        is_ahead = ratio and ratio > 1 and self._is_gain(lean)
-        tuner.leads.of_search = Lead(self._with_files(lean), tuner.best, ratio) if is_ahead else None
+        lead = tuner.lead_by_all_launches(self._with_files(lean), tuner.best)
+        is_ahead = lead.ratio and lead.ratio > 1 and self._is_gain(lean)
+        tuner.leads.of_search = lead if is_ahead else None
 
     def _tell(self, trial: Trial) -> None:
         tuner, measured, card_group = self.tuner, trial.measured, trial.spec.card_group
         settings = _settings(trial.variant)
+        score = measured.score and measured.score / self._gain_of_others
         if trial.variant != tuner.best and (tuner.objection(trial) or self._is_at_fault(trial)):
             self.search.tell(settings, None)
-        elif measured.score and measured.over_limit:
-            penalised = measured.score * LIMIT_PENALTY / (1 + measured.over_limit)
+        elif score and measured.over_limit:
+            penalised = score * LIMIT_PENALTY / (1 + measured.over_limit)
             self.search.tell(settings, penalised, card_group, eligible=False)
-        elif measured.score:
-            self.search.tell(settings, measured.score, card_group, eligible=not measured.ended_early)
+        elif score:
+            self.search.tell(settings, score, card_group, eligible=not measured.ended_early)
 
     def _is_at_fault(self, trial: Trial) -> bool:
         """The figure of a variant that sheds load or does less work would mislead the search."""

@@ -14,6 +14,7 @@ from llmdyno.tune.search.proposals import Search
 from llmdyno.tune.search.rooms import rooms_of, shares_to_gain
 from llmdyno.tune.space import Knob, Variant, ordered
 from llmdyno.tune.tuner import Tuner
+from llmdyno.tune.turns import Unfinished
 from llmdyno.tune.work import comes_in_waves
 from llmdyno.worker.engines import engine_named
 from llmdyno.worker.engines.base import RunningConfig
@@ -24,7 +25,7 @@ UNKNOWN_ROOM = 0.03  # in the order, for a knob of which the account says nothin
 GOALS_OF_THE_WHOLE_WINDOW = ("throughput", "e2el")  # the account of that window bounds a gain in these alone
 
 
-def search_settings(tuner: Tuner, launcher: BatchLauncher) -> None:
+def search_settings(tuner: Tuner, launcher: BatchLauncher) -> Unfinished | None:
     manifest = launcher.manifest
     seen = launcher.remember(lambda: _seen_in_baseline(launcher))
     config = RunningConfig(seen["values"], seen["offered"])
@@ -44,10 +45,11 @@ def search_settings(tuner: Tuner, launcher: BatchLauncher) -> None:
     is_bounded = manifest.options.goal in GOALS_OF_THE_WHOLE_WINDOW and comes_in_waves(manifest.baseline.points[0])
     known = [_within(knobs, variant) for variant in manifest.known]
     search = Search(knobs, manifest.seed, known, rooms if is_bounded else {}, least_gain=tuner.options.threshold)
-    tune_settings(tuner, search)
+    unfinished = tune_settings(tuner, search)
     spent = [knob for knob in knobs if knob not in search.open_knobs()]
     if spent:
         launcher.remark(SETTINGS, f"by that account, too little is left to gain from {_listed(spent, rooms)}")
+    return unfinished
 
 
 def _seen_in_baseline(launcher: BatchLauncher) -> Json:
