@@ -119,6 +119,7 @@ def test_a_wait_that_ends_and_a_harmless_line_are_no_failure(log):
         ("rocm-init-failed", "Call returned", "Call returned HSA_STATUS_ERROR_OUT_OF_RESOURCES: The runtime failed\n" + vllm("RuntimeError: No HIP GPUs are available")),
         ("missing-library", "undefined symbol", NO_OPS + vllm("AttributeError: '_OpNamespace' '_C' object has no attribute 'rms_norm'")),
         ("missing-library", "Python.h", "/tmp/main.c:5:10: fatal error: Python.h: No such file or directory\n" + vllm("subprocess.CalledProcessError: Command '['/usr/bin/gcc', '/tmp/main.c']' returned non-zero exit status 1.")),
+        ("missing-library", "my tools", vllm("FileNotFoundError: [Errno 2] No such file or directory: '/home/my tools/bin/gcc'")),
         ("missing-library", "libnuma", "python3: error while loading shared libraries: libnuma.so.1: cannot open shared object file\n"),
         ("missing-library", "torchvision::nms", chained("RuntimeError: operator torchvision::nms does not exist", "ModuleNotFoundError: Could not import module 'ProcessorMixin'.")),
         ("aiter-failed", "odd", 'Traceback (most recent call last):\n  File "/v/aiter/fused_moe.py", line 1, in f\nRuntimeError: odd\n'),

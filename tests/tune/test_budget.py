@@ -198,3 +198,51 @@ def test_the_command_for_a_lead_has_a_budget_that_confirms_it(gain, budget):
     launcher, seconds = SimulatedLauncher(1, speeds(a=gain)), int(minutes.removesuffix("m")) * MINUTES
     second = tune(launcher, MANY, seconds, [first.lead.variant], target=float(target.removesuffix("x")) - 1)
     assert second.confirmed and second.best.includes(A) and second.stop_reason == "target-reached"
+
+
+def slower_in_the_last_comparison():
+    def change(spec, measured):
+        is_slowed = spec.role == FINAL and spec.variant == A
+        return replace(measured, score=900 if is_slowed else 1200 if spec.variant == A else 1000)
+
+    return altered(speeds(), change)
+
+
+def test_what_the_last_comparison_refutes_is_not_called_a_lead():
+    state = summarise(tune(slower_in_the_last_comparison(), MANY[:1]))
+    lead = state.unconfirmed
+    assert (lead.is_refuted, lead.ratio, lead.launches) == (True, pytest.approx(0.9), state.final.launches[1])
+    assert "Unconfirmed" not in headline(state) and "but had 0.90x the speed" in headline(state)
+
+
+def test_a_run_stopped_in_its_last_comparison_counts_those_launches_too():
+    def stop_after_four_pairs(tuner):
+        if roles_of(tuner).count(FINAL) == 8:
+            raise KeyboardInterrupt
+
+    tuner = Tuner(slower_in_the_last_comparison(), TuneOptions(), stop_after_four_pairs)
+    with pytest.raises(KeyboardInterrupt):
+        tuner.run({"settings": partial(tune_settings, search=Search(MANY[:1]))})
+    tuner.interrupt()
+    lead = summarise(tuner).unconfirmed
+    assert lead.launches > 4
+    assert lead.ratio == pytest.approx((1.2 ** (lead.launches - 4) * 0.9**4) ** (1 / lead.launches))
+
+
+@pytest.mark.parametrize("ratio", [1.0011, 1.004, 1.018, 1.04, 1.3, 40])
+def test_the_commands_target_lies_between_no_gain_and_the_lead(ratio):
+    tuner = tune(SimulatedLauncher(0, speeds()), MANY, budget=300, threshold=0.001)
+    batch = SimpleNamespace(plan=SimpleNamespace(command_line="llmdyno tune m"))
+    command = confirming_command(tuner, Lead(A, Variant(), ratio, 1, "settings"), batch)
+    assert 1 < float(command.split()[-1].removesuffix("x")) < ratio
+
+
+def test_a_part_of_the_winner_whose_one_launch_was_unlucky_gets_another():
+    unlucky = iter([0.96])
+
+    def change(spec, measured):
+        true = 1000 * speeds(a=1.6)(spec.variant)
+        return replace(measured, score=true * (next(unlucky, 1) if spec.variant == A else 1))
+
+    tuner = tune(altered(speeds(a=1.6), change), MANY, budget=30 * MINUTES)
+    assert tuner.confirmed and tuner.best == A

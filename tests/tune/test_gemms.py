@@ -30,6 +30,8 @@ def test_only_a_hit_proves_use_and_only_another_solution_is_an_improvement():
     assert tuned_files.uses("tunableop", miss + f"ResultEntry found for {DECODE}\n" * 3) == 1
     assert tuned_files.uses("moe", f"Using configuration from /vllm/fused_moe/configs/{MOE} for MoE layer.") == 0
     assert tuned_files.uses("moe", f"Using configuration from /host/1a/moe/{MOE} for MoE layer.") == 1
+    assert tuned_files.uses("moe", f"Using configuration from /my work/files/moe/{MOE} for MoE layer.") == 1
+    assert tuned_files.uses("moe", f"Using configuration from /moe/vllm/configs/{MOE} for MoE layer.") == 0
     assert gemms.improved_shapes(f"Validator,PT_VERSION,2\n{DECODE},Default,0.1\n{PREFILL},Gemm_Hipblaslt_7,0.1") == 1
 
 

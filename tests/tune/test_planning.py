@@ -8,10 +8,15 @@ import pytest
 
 from llmdyno.config.profiles import load_profile
 from llmdyno.errors import InputError
+from llmdyno.files import write_json
 from llmdyno.tune.options import read_kernel
 from llmdyno.tune.space import SHIPPED, Choice, Knob, ordered, with_choices
 from llmdyno.tune.space_file import load_space
+from llmdyno.tune.state import Unconfirmed
+from llmdyno.tune.summary import summarise
 from tests.support.in_process import llmdyno, llmdyno_json
+from tests.tune.landscape import SimulatedLauncher
+from tests.tune.test_loop import speeds, tune
 
 
 def plan(model, *flags):
@@ -196,3 +201,28 @@ def test_what_cannot_be_read_among_earlier_results_gives_a_warning(tiny_model, w
 
     messages = " ".join(warning["message"] for warning in found["warnings"] if warning["code"] == "damaged-run")
     assert "old/result.json" in messages and "state.json" in messages
+
+
+@pytest.mark.parametrize(
+    ("budget", "launch_s", "said"),
+    [("4m", None, "too short for most engines"), ("4m", 15, None), ("10m", None, None), ("10m", 100, "holds about 6")],
+)
+def test_a_budget_is_short_by_this_models_own_launches_where_they_are_known(tiny_model, budget, launch_s, said):
+    with patch("llmdyno.tune.planning._launch_seconds", return_value=launch_s):
+        found, _ = plan(tiny_model, "--gpu", "cpu", "--budget", budget)
+    messages = [warning["message"] for warning in found["warnings"] if warning["code"] == "short-budget"]
+    assert [said in message for message in messages] == ([True] if said else [])
+
+
+@pytest.mark.parametrize(("ratio", "is_tried"), [(1.2, True), (None, True), (0.9, False)])
+def test_an_earlier_lead_is_tried_first_unless_it_was_refuted(tiny_model, workspace, ratio, is_tried):
+    with patch("llmdyno.tune.planning.show_plan") as shown:
+        _, knobs = plan(tiny_model, "--gpu", "cpu")
+    name, job = next(iter(knobs)), shown.call_args.args[0].baseline
+    state = summarise(tune(SimulatedLauncher(0, speeds()), budget=200))
+    state.model, state.engine, state.card = job.model, job.engine, job.gpu.product
+    state.unconfirmed = Unconfirmed(setup="x", reason="", settings={name: knobs[name][0]}, ratio=ratio)
+    batch = workspace / ".logs/.batches/20250101-000000-abc"
+    write_json(batch / "state.json", state.to_json())
+    write_json(batch / "plan.json", {})
+    assert bool(plan(tiny_model, "--gpu", "cpu")[0]["known"]) == is_tried

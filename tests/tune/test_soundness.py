@@ -166,7 +166,12 @@ def test_the_headlines_figures_give_its_speed_up():
 def in_two_steps(spoil):
     """A is kept, and then B on top of it, as a later phase would."""
     tuner = Tuner(altered(speeds(a=2, b=1.5), spoil), TuneOptions(budget_s=3 * HOURS))
-    tuner.run({"settings": lambda _: (confirm(tuner, "a", A), confirm(tuner, "b", A.turned("b", "on")))})
+
+    def phase(_):
+        confirm(tuner, "a", A)
+        confirm(tuner, "b", A.turned("b", "on"))
+
+    tuner.run({"settings": phase})
     return tuner
 
 

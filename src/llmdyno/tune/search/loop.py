@@ -16,6 +16,7 @@ WEAK = 0.75  # of the best score; a first wave of requests is a rough measure
 LARGE_GAIN = 1.5
 COLD = 1.5  # times a launch of the best so far
 SHEDDING_TRIALS = 2
+MOST_LAUNCHES_OF_A_PART = 3
 LIMIT_PENALTY = 0.9  # steers the search away from variants that miss the latency limits
 
 
@@ -75,7 +76,7 @@ class _Loop:
         tuner = self.tuner
         for _ in range(SHEDDING_TRIALS):
             winner = self._likely_winner()
-            leaner, candidate = self._untried_part_of(winner), self._with_files(winner)
+            leaner, candidate = self._part_to_try(winner), self._with_files(winner)
             seconds = tuner.unreserved() if candidate == tuner.best else tuner.spare(candidate)
             if leaner is None or seconds < tuner.cost(candidate):
                 return
@@ -87,9 +88,11 @@ class _Loop:
         leader = self._lean(self._leader())
         return leader if self._is_gain(leader) else _settings(self.tuner.best)
 
-    def _untried_part_of(self, winner: Variant) -> Variant | None:
+    def _part_to_try(self, winner: Variant) -> Variant | None:
+        """One that was launched before may have been unlucky, while the winner was chosen for its luck."""
         leaner = self.search.leaner(winner)
-        return leaner if leaner.choices and not self.tuner.history.of(self._with_files(leaner)) else None
+        launches = len(self.tuner.history.of(self._with_files(leaner)))
+        return leaner if leaner.choices and leaner != winner and launches < MOST_LAUNCHES_OF_A_PART else None
 
     def _shed_from_the_best(self) -> None:
         """It may have been kept before the search could tell its settings apart."""
@@ -142,7 +145,7 @@ class _Loop:
         tuner, candidate = self.tuner, self._with_files(leader)
         has_a_lead = self._is_gain(leader) and tuner.can_confirm(candidate)
         has_nothing_to_save_for = not has_a_lead and tuner.best == Variant()
-        trials = SHEDDING_TRIALS + 1 if has_a_lead and self._untried_part_of(leader) else 1
+        trials = SHEDDING_TRIALS + 1 if has_a_lead and self._part_to_try(self._lean(leader)) else 1
         if tuner.affords(trials * tuner.cost(candidate), candidate):
             is_all_or_nothing = has_nothing_to_save_for and tuner.has_one_comparison
             return tuner.budget.remaining if is_all_or_nothing else tuner.spare(candidate)
