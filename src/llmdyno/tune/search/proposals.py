@@ -22,7 +22,7 @@ CLIMBS = 4
 TAILS = 3  # degrees of freedom
 IDLE_EFFECT = 0.015
 NO_EFFECT, MOST_SHED = 0.005, 0.03  # a winner sheds what gives less than the first, and never more than the second
-SHED_WITHIN = 2.5  # standard deviations of a loss that may be noise
+SHED_WITHIN, TRY_WITHIN = 1.5, 2.5  # standard deviations of a loss that may be noise
 SURE_WITHIN = 3  # standard deviations
 PAIR_BLAME = 0.2  # against one setting's
 LEAST_IMPROVEMENT = 0.0002  # expected; below it the search is over
@@ -166,7 +166,7 @@ class Search:
         lean = variant
         while fewer := [other for other in _without_one(lean) if other not in self.barred]:
             losses, doubts = self._losses(fewer, variant)
-            excess = losses - np.maximum(SHED_WITHIN * doubts, NO_EFFECT)
+            excess = losses - np.maximum(TRY_WITHIN * doubts, NO_EFFECT)
             if excess.min() > 0:
                 break
             lean = fewer[int(excess.argmin())]
