@@ -226,3 +226,11 @@ def test_an_earlier_lead_is_tried_first_unless_it_was_refuted(tiny_model, worksp
     write_json(batch / "state.json", state.to_json())
     write_json(batch / "plan.json", {})
     assert bool(plan(tiny_model, "--gpu", "cpu")[0]["known"]) == is_tried
+
+
+def test_several_cards_do_not_make_up_for_too_few_launches_in_a_row(cards, tiny_model):
+    cards(*["7900xtx"] * 4)
+    with patch("llmdyno.tune.planning._launch_seconds", return_value=100):
+        found, _ = plan(tiny_model, "--budget", "350s")
+    [message] = [warning["message"] for warning in found["warnings"] if warning["code"] == "short-budget"]
+    assert "takes 4 launches in a row" in message and "holds about 3" in message

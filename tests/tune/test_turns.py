@@ -21,7 +21,9 @@ from tests.tune.test_loop import MANY, speeds
 
 LAUNCH_S = 70
 IDLE_THEN_LAST = [Knob(name, {"on": Choice()}) for name in [*(f"idle{n}" for n in range(16)), "last"]]
-BATCH = SimpleNamespace(plan=SimpleNamespace(command_line="llmdyno tune m"))
+BATCH = SimpleNamespace(
+    plan=SimpleNamespace(command_line="llmdyno tune m --kernel a.py --kernel-command='my agent' --yes")
+)
 
 
 def nothing_to_tune(tuner):
@@ -40,12 +42,13 @@ def search(knobs, known=()):
     return partial(tune_settings, search=Search(knobs, 0, known, least_gain=0.03))
 
 
-def tune(phases, launches, gain_of_file=1.0, threshold=0.03, **gains):
+def tune(phases, launches, gain_of_file=1.0, threshold=0.03, seed=0, **gains):
     def truth(variant):
-        return speeds(**gains)(variant) * (gain_of_file if variant.files else 1)
+        uses_file = variant.files and "backend" not in dict(variant.choices)
+        return speeds(**gains)(variant) * (gain_of_file if uses_file else 1)
 
     options = TuneOptions(budget_s=launches * LAUNCH_S, phases=tuple(phases), threshold=threshold)
-    tuner = Tuner(TimedLauncher(truth, lambda *_: LAUNCH_S), options)
+    tuner = Tuner(TimedLauncher(truth, lambda *_: LAUNCH_S, seed), options)
     tuner.run(phases)
     assert tuner.budget.remaining >= 0
     return tuner
@@ -96,4 +99,13 @@ def test_the_command_for_a_lead_of_settings_leaves_out_the_phase_that_would_take
     first = tune({"triton": tuned_file, "settings": search(MANY)}, 6, gain_of_file=2, a=4)
     assert summarise(first).unconfirmed.setup == "a=on"
     words = shlex.split(confirming_command(first, unconfirmed_lead(first), BATCH))
-    assert words[-2:] == ["--phases", "settings"]
+    assert words[:5] == ["llmdyno", "tune", "m", "--yes", "--budget"] and words[-2:] == ["--phases", "settings"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_search_goes_on_from_what_was_kept_and_not_from_its_leader_before_that(seed):
+    knobs = [Knob("backend", {"on": Choice()}), *IDLE_THEN_LAST]
+    phases = {"settings": search(knobs), "triton": tuned_file} | dict.fromkeys(("gemms", "kernels"), nothing_to_tune)
+    tuner = tune(phases, 70, gain_of_file=1.4, seed=seed, backend=1.01, last=1.25)
+    assert tuner.confirmed and tuner.launcher.truth(tuner.best) == pytest.approx(1.75)
+    assert all(tuner.history.whole(change.variant) for change in tuner.changes if change.kept)

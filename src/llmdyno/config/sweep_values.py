@@ -10,11 +10,11 @@ from typing import Any
 from llmdyno.errors import InputError, suggest
 from llmdyno.units import parse_duration
 from llmdyno.worker.engines.flags import UnsupportedSetting, speculation
+from llmdyno.worker.load.spec import LIMITS
 
 MAX_CONCURRENCY = 65_536
 MAX_TOKENS = 16 * 2**20
 MAX_REQUESTS = 10_000_000
-LIMITS = ("ttft", "tpot", "e2el")
 LIMIT_WORD = re.compile(rf"({'|'.join(LIMITS)})\s*[:=]", re.IGNORECASE)
 _LENGTH = r"(\d{1,9}(?:\.\d+)?)\s*(k?)"
 

@@ -14,6 +14,8 @@ from llmdyno.tune.state import INTERRUPTED
 from llmdyno.tune.tuner import Tuner
 from llmdyno.units import format_duration
 
+_KERNEL_FLAGS = ("--kernel", "--kernel-command", "--kernel-attempts")
+
 
 def outlook(tuner: Tuner) -> str:
     """Once the baseline has been launched."""
@@ -45,7 +47,8 @@ def confirming_command(tuner: Tuner, lead: Lead, batch: Batch) -> str | None:
     phases = _phases_behind(tuner, lead)
     if phases != list(tuner.options.phases):  # another might take the only comparison
         flags += ["--phases", ",".join(phases)]
-    typed = _without(shlex.split(batch.plan.command_line), flags[::2])
+    needless = () if "kernels" in phases else _KERNEL_FLAGS
+    typed = _without(shlex.split(batch.plan.command_line), [*flags[::2], *needless])
     return shlex.join([*typed, *flags])
 
 

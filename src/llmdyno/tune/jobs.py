@@ -13,7 +13,7 @@ from llmdyno.plan.checks import source_of
 from llmdyno.plan.job import Check, Job
 from llmdyno.quality.files import read_recording
 from llmdyno.results.result import TuneStep
-from llmdyno.tune.manifest import COURSE, Manifest
+from llmdyno.tune.manifest import Manifest
 from llmdyno.tune.measurements import BASELINE, TrialSpec
 from llmdyno.tune.options import TuneOptions
 from llmdyno.tune.space import Variant
@@ -77,7 +77,7 @@ def with_check(manifest: Manifest, trial: StepJob, reference: Path | None = None
     """With the quality check, unless the user's command judges. It goes as far as it went for the reference."""
     if manifest.options.eval_command:
         return trial
-    sizes, is_brief = manifest.sizes, manifest.course == COURSE  # an earlier release's reference is a whole round
+    sizes, is_brief = manifest.sizes, manifest.course > 1  # the first course's reference is a whole round
     context = sizes.isl + sizes.osl if sizes.isl and sizes.osl else SURE_CONTEXT
     check = Check(
         seconds=manifest.options.budget_s * CHECK_SHARE if is_brief else 0,

@@ -14,7 +14,7 @@ from llmdyno.tune.work import USUAL_ISL, Sizes, sizes_of
 
 PLAN_KEY = "manifest"  # in the plan's state. A check of kernels has none.
 # Raised when the same measurements would lead to other launches. An older journal is then taken over, not replayed.
-COURSE = 2
+COURSE = 3
 
 
 class AsTyped(msgspec.Struct, frozen=True):
@@ -50,11 +50,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def sizes(self) -> Sizes:
         return sizes_of(self.baseline.points[0])
-
-    @property
-    def launches_held(self) -> int | None:
-        """By earlier runs."""
-        return int(self.options.budget_s / self.launch_s) * len(self.card_groups) if self.launch_s else None
 
     def job(self, variant: Variant, card_group: int, folder: Path) -> Job:
         return apply(self.card_groups[card_group], self.knobs, variant, folder)

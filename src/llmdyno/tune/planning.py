@@ -1,11 +1,13 @@
 """From the flags to a tuning run's plan, its approval, and its start."""
 
+import math
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
+from llmdyno.analysis.statistics import MIN_LAUNCHES
 from llmdyno.analysis.two_speeds import widest_gap
 from llmdyno.config.yamlfile import find_yaml
 from llmdyno.errors import EXIT_INTERRUPTED, EXIT_OK, HostError, InputError, Notice, notice
@@ -24,7 +26,7 @@ from llmdyno.tune.jobs import trial_job, with_check
 from llmdyno.tune.manifest import COURSE, PLAN_KEY, AsTyped, Manifest
 from llmdyno.tune.measurements import baseline_specs
 from llmdyno.tune.options import TuneOptions
-from llmdyno.tune.report import LEAST_LAUNCHES, show_plan
+from llmdyno.tune.report import show_plan
 from llmdyno.tune.search.earlier import known_variants
 from llmdyno.tune.space import SHIPPED, Knob, Situation, knobs_for
 from llmdyno.tune.space_file import load_space
@@ -82,15 +84,20 @@ def _refuse_secrets(facts: Facts, what: str, text: str) -> None:
 
 
 def _warn_of_a_short_budget(plan: Plan, manifest: Manifest) -> None:
-    budget_s, held = manifest.options.budget_s, manifest.launches_held
-    if held is None and budget_s < SHORT_BUDGET_S:
+    budget_s, needed = manifest.options.budget_s, _least_launches_in_a_row(len(manifest.card_groups))
+    if not manifest.launch_s and budget_s < SHORT_BUDGET_S:
         fault = "is too short for most engines"
-    elif held is not None and held < LEAST_LAUNCHES:
-        fault = f"holds about {held} by earlier runs"
+    elif manifest.launch_s and budget_s < needed * manifest.launch_s:
+        fault = f"holds about {int(budget_s / manifest.launch_s)}, by earlier runs"
     else:
         return
-    message = f"Allow {LEAST_LAUNCHES} launches for a confirmed gain: a budget of {format_duration(budget_s)} {fault}."
+    message = f"A confirmed gain takes {needed} launches in a row, and a budget of {format_duration(budget_s)} {fault}."
     plan.warnings.append(notice("short-budget", message))
+
+
+def _least_launches_in_a_row(card_groups: int) -> int:
+    """The baseline, a trial and a comparison follow each other, but each is spread over the cards."""
+    return math.ceil(2 / card_groups) + 1 + 2 * math.ceil(MIN_LAUNCHES / card_groups)
 
 
 def _warnings(options: TuneOptions, work: WorkOptions) -> list[Notice]:

@@ -83,7 +83,8 @@ def _launches_text(manifest: Manifest) -> str:
     needed = f"allow at least {LEAST_LAUNCHES} for a confirmed gain"
     if not manifest.launch_s:
         return f"{needed}; the first two will show how many fit"
-    return f"about {manifest.launches_held} fit, at {format_duration(manifest.launch_s)} each by earlier runs; {needed}"
+    held = int(manifest.options.budget_s / manifest.launch_s) * len(manifest.card_groups)
+    return f"about {held} fit, at {format_duration(manifest.launch_s)} each by earlier runs; {needed}"
 
 
 def show_plan(manifest: Manifest) -> None:

@@ -245,11 +245,15 @@ class Tuner:
         self.changes.append(Change(self.phase, name, True, reason, comparison, variant=candidate))
         self.on_progress(self)
 
+    @property
+    def can_shed(self) -> bool:
+        """Not once another phase has built on the settings, or the last comparison has judged them."""
+        phases = [change.phase for change in self.changes if change.kept]
+        return phases[-1:] == [self.phase] and not self.is_over
+
     def shed(self, lean: Variant) -> None:
         """Take idle settings from the last change that was kept. The last comparison then judges what is left."""
         last = [change for change in self.changes if change.kept][-1]
-        if last.phase != self.phase:
-            return
         idle = [f"{name}={label}" for name, label in self.best.choices if (name, label) not in lean.choices]
         last.name, last.variant = str(replace(lean, files=())), lean
         last.parts = {name: effect for name, effect in last.parts.items() if name not in idle}

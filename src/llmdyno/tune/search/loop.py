@@ -30,18 +30,19 @@ class _Loop:
     def __init__(self, tuner: Tuner, search: Searcher) -> None:
         self.tuner, self.search = tuner, search
         self._trials_told = 0
-        self._gain_of_others = 1.0  # since the search began. It is taken out of each score, so that all compare.
 
     def run(self) -> Unfinished | None:
         self._tell_search()
         could_go_on = self._search()
         self._shed_from_the_best()
         self._note_lead()
-        return Unfinished(partial(self._go_on, self.tuner.gain)) if could_go_on else None
+        return Unfinished(partial(self._go_on, self.tuner.best)) if could_go_on else None
 
-    def _go_on(self, gain_before: float) -> Unfinished | None:
-        self._gain_of_others *= self.tuner.gain / gain_before
-        return self.run()
+    def _go_on(self, best_before: Variant) -> Unfinished | None:
+        """A file that was kept meanwhile may help some settings and not others, so the scores so far do not hold."""
+        if self.tuner.best == best_before:
+            return self.run()
+        return tune_settings(self.tuner, self.search.without_scores())
 
     def _search(self) -> bool:
         """Whether a larger share of the budget would let it go on."""
@@ -58,6 +59,9 @@ class _Loop:
             if not kept:
                 self.search.bar(leader)
             self._tell_search()  # a confirmation's launches may inform the search, though never the other way round
+            was_too_small = not kept and tuner.changes[-1].comparison is not None
+            if was_too_small and not (tuner.budget.is_last_phase or tuner.affords(0)):
+                return True  # the next in line looks smaller still, and is not worth the other phases' time
         return False
 
     def _explore(self) -> None:
@@ -78,7 +82,8 @@ class _Loop:
             winner = self._likely_winner()
             leaner, candidate = self._part_to_try(winner), self._with_files(winner)
             seconds = tuner.unreserved() if candidate == tuner.best else tuner.spare(candidate)
-            if leaner is None or seconds < tuner.cost(candidate):
+            is_settled = candidate == tuner.best and not tuner.can_shed
+            if leaner is None or is_settled or seconds < tuner.cost(candidate):
                 return
             [spec] = self._specs([leaner])
             tuner.measure([replace(spec, evaluate=tuner.quality.evaluated)], seconds)
@@ -99,7 +104,7 @@ class _Loop:
         tuner = self.tuner
         lean = self._with_files(self.search.lean(_settings(tuner.best)))
         was_judged = not tuner.quality.evaluated or any(trial.spec.evaluate for trial in tuner.history.whole(lean))
-        if lean.choices and lean != tuner.best and was_judged and not tuner.is_over:
+        if lean.choices and lean != tuner.best and was_judged and tuner.can_shed:
             tuner.shed(lean)
 
     def _lean(self, leader: Variant) -> Variant:
@@ -170,7 +175,7 @@ class _Loop:
     def _specs(self, variants: list[Variant]) -> list[TrialSpec]:
         """The user's evaluation runs until each value has passed it once, so that no lossy one can lead the search."""
         tuner = self.tuner
-        floor = WEAK * self.search.predict(self.search.ranking()[0]) * self._gain_of_others
+        floor = WEAK * self.search.predict(self.search.ranking()[0])
         passed = self._values_that_passed()
         specs = []
         for card_group, settings in zip(tuner.card_groups, variants, strict=False):
@@ -210,14 +215,13 @@ class _Loop:
     def _tell(self, trial: Trial) -> None:
         tuner, measured, card_group = self.tuner, trial.measured, trial.spec.card_group
         settings = _settings(trial.variant)
-        score = measured.score and measured.score / self._gain_of_others
         if trial.variant != tuner.best and (tuner.objection(trial) or self._is_at_fault(trial)):
             self.search.tell(settings, None)
-        elif score and measured.over_limit:
-            penalised = score * LIMIT_PENALTY / (1 + measured.over_limit)
+        elif measured.score and measured.over_limit:
+            penalised = measured.score * LIMIT_PENALTY / (1 + measured.over_limit)
             self.search.tell(settings, penalised, card_group, eligible=False)
-        elif score:
-            self.search.tell(settings, score, card_group, eligible=not measured.ended_early)
+        elif measured.score:
+            self.search.tell(settings, measured.score, card_group, eligible=not measured.ended_early)
 
     def _is_at_fault(self, trial: Trial) -> bool:
         """The figure of a variant that sheds load or does less work would mislead the search."""

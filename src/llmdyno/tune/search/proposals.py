@@ -41,6 +41,9 @@ class Searcher(Protocol):
 
     def bar(self, variant: Variant) -> None: ...
 
+    def without_scores(self) -> "Searcher":
+        """A search that goes on with what this one has not tried."""
+
     def ranking(self) -> list[Variant]:
         """The variants that may win, best first."""
 
@@ -68,7 +71,7 @@ class Search:
         """`rooms` bounds the share of the baseline's time that a knob can save. Less than `least_gain` is not kept."""
         import optuna
 
-        self.rooms, self.least_gain = rooms or {}, least_gain
+        self.seed, self.rooms, self.least_gain = seed, rooms or {}, least_gain
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.knobs, self.known, self.unturned = knobs, deque(known), list(knobs)
         self.space: dict[str, optuna.distributions.BaseDistribution] = {
@@ -106,6 +109,11 @@ class Search:
     def bar(self, variant: Variant) -> None:
         self.barred.add(variant)
         self._ranking = None
+
+    def without_scores(self) -> "Search":
+        search = Search(self.knobs, self.seed, self.known, self.rooms, self.least_gain)
+        search.unturned, search.barred = list(self.unturned), set(self.barred)
+        return search
 
     @property
     def has_tried_each_knob(self) -> bool:
