@@ -62,7 +62,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--landscape", choices=LANDSCAPES, default="held-out")
     parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--first-seed", type=int, default=5000)
+    parser.add_argument("--first-seed", type=int, default=8000)
     parser.add_argument("--budget", type=float, default=3 * 3600)
     given = parser.parse_args()
     seeds = range(given.first_seed, given.first_seed + given.runs)
