@@ -8,7 +8,7 @@ import pytest
 
 from llmdyno.tune.ahead import confirming_command
 from llmdyno.tune.confirming import confirm
-from llmdyno.tune.measurements import SEARCH
+from llmdyno.tune.measurements import FINAL, SEARCH
 from llmdyno.tune.options import TuneOptions
 from llmdyno.tune.search.loop import tune_settings
 from llmdyno.tune.search.proposals import Search
@@ -109,3 +109,22 @@ def test_the_search_goes_on_from_what_was_kept_and_not_from_its_leader_before_th
     tuner = tune(phases, 70, gain_of_file=1.4, seed=seed, backend=1.01, last=1.25)
     assert tuner.confirmed and tuner.launcher.truth(tuner.best) == pytest.approx(1.75)
     assert all(tuner.history.whole(change.variant) for change in tuner.changes if change.kept)
+
+
+@pytest.mark.parametrize("gain_at_last", [1.0, 1.2, 1.5])
+def test_a_target_that_only_looked_reached_is_told_with_the_phases_that_it_cost(gain_at_last):
+    def truth(variant):
+        gain = gain_at_last if tuner.phase == FINAL else 1.5
+        return 100 * (gain if variant.files else 1)
+
+    phases = {"triton": tuned_file} | dict.fromkeys(("gemms", "kernels"), nothing_to_tune)
+    options = TuneOptions(budget_s=80 * LAUNCH_S, phases=tuple(phases), target=0.3)
+    tuner = Tuner(TimedLauncher(truth, lambda *_: LAUNCH_S, 0), options)
+    tuner.run(phases)
+    rejected = [row for row in summarise(tuner).changes if not row.kept]
+    if gain_at_last == 1.5:
+        assert (tuner.stop_reason, rejected) == ("target-reached", [])
+    else:
+        [row] = rejected
+        assert row.name == "what was left to try (not begun: gemms, kernels)"
+        assert row.reason.startswith("the target looked reached") and tuner.stop_reason != "target-reached"

@@ -22,6 +22,7 @@ from llmdyno.tune.space import Variant
 from llmdyno.tune.state import INTERRUPTED
 from llmdyno.tune.turns import Phase, run_phases
 
+TARGET_REACHED = "target-reached"
 _WAS_INTERRUPTED = "the run was stopped before its last comparison"
 
 
@@ -68,10 +69,12 @@ class Tuner:
         stop_reason = measure_baseline(self)
         if stop_reason is None:
             keep_what_was_confirmed(self, earlier)
-            if not self.final_trials:
-                run_phases(self, phases)
+            phases_left = [] if self.final_trials else run_phases(self, phases)
+            seeming_gain = self.gain
             self._compare_with_baseline()
             stop_reason = self._why_stopped()
+            if self.reaches_target(seeming_gain) and stop_reason != TARGET_REACHED:
+                self._tell_of_missed_target(seeming_gain, phases_left)
         self.phase, self.stop_reason = "done", stop_reason
         self.on_progress(self)
 
@@ -85,8 +88,19 @@ class Tuner:
 
     def _why_stopped(self) -> str:
         if self.final and self.confirmed and self.reaches_target(self.final.ratio):
-            return "target-reached"
+            return TARGET_REACHED
         return "budget" if self.short_of_time else "exhausted"
+
+    def _tell_of_missed_target(self, seeming_gain: float, phases_left: Sequence[str]) -> None:
+        """The run cannot go on: another last comparison would be a second try at the same verdict."""
+        name = "what was left to try"
+        if phases_left:
+            name += f" (not begun: {', '.join(phases_left)})"
+        self.reject(
+            name,
+            f"the target looked reached, at {seeming_gain:.2f}x, but the last comparison does not confirm that. "
+            "To try more, raise --target-gain or leave it out",
+        )
 
     def measure(self, specs: Sequence[TrialSpec], seconds: float, paired: bool = False) -> list[Trial]:
         if self.quality.unmeasured:  # the check would take its time, and could find nothing

@@ -23,7 +23,8 @@ class Unfinished:
     reason: str = ""
 
 
-def run_phases(tuner: "Tuner", phases: Mapping[str, Phase]) -> None:
+def run_phases(tuner: "Tuner", phases: Mapping[str, Phase]) -> list[str]:
+    """Gives the phases that had no turn, since the target looked reached."""
     waiting = {
         name: Unfinished(partial(phase, tuner), f"the phase {name}", _WENT_TO_AN_EARLIER_PHASE)
         for name, phase in phases.items()
@@ -32,6 +33,9 @@ def run_phases(tuner: "Tuner", phases: Mapping[str, Phase]) -> None:
     while waiting:
         waiting = _run_round(tuner, waiting, lacked_time)
     tuner.short_of_time = any(lacked_time.values())
+    if not tuner.reaches_target(tuner.gain):
+        return []
+    return [name for name in phases if name not in lacked_time]
 
 
 def _run_round(
