@@ -19,6 +19,11 @@ WARM = 1 / 3  # of a variant's first launch, which fills the compile caches: wha
 TWO_COMPARISONS_ALONE, TWO_COMPARISONS_AMONG_PHASES = 0.5, 0.75
 
 
+def least_launches_in_a_row(card_groups: int) -> int:
+    """For a confirmed gain: two of the baseline, a trial and a comparison, each spread over the cards."""
+    return math.ceil(2 / card_groups) + 1 + 2 * math.ceil(MIN_LAUNCHES / card_groups)
+
+
 class Budget:
     def __init__(
         self, options: TuneOptions, launcher: Launcher, history: History, two_speeds: float = USUAL_GAP

@@ -1,13 +1,11 @@
 """From the flags to a tuning run's plan, its approval, and its start."""
 
-import math
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from llmdyno.analysis.statistics import MIN_LAUNCHES
 from llmdyno.analysis.two_speeds import widest_gap
 from llmdyno.config.yamlfile import find_yaml
 from llmdyno.errors import EXIT_INTERRUPTED, EXIT_OK, HostError, InputError, Notice, notice
@@ -22,6 +20,7 @@ from llmdyno.plan.options import LaunchOptions
 from llmdyno.report.console import json_wanted, print_json, warn
 from llmdyno.report.plan_view import dry_run_json
 from llmdyno.tune.baseline import equal_card_groups, plan_baselines
+from llmdyno.tune.budget import least_launches_in_a_row
 from llmdyno.tune.jobs import trial_job, with_check
 from llmdyno.tune.manifest import COURSE, PLAN_KEY, AsTyped, Manifest
 from llmdyno.tune.measurements import baseline_specs
@@ -84,7 +83,7 @@ def _refuse_secrets(facts: Facts, what: str, text: str) -> None:
 
 
 def _warn_of_a_short_budget(plan: Plan, manifest: Manifest) -> None:
-    budget_s, needed = manifest.options.budget_s, _least_launches_in_a_row(len(manifest.card_groups))
+    budget_s, needed = manifest.options.budget_s, least_launches_in_a_row(len(manifest.card_groups))
     if not manifest.launch_s and budget_s < SHORT_BUDGET_S:
         fault = "is too short for most engines"
     elif manifest.launch_s and budget_s < needed * manifest.launch_s:
@@ -93,11 +92,6 @@ def _warn_of_a_short_budget(plan: Plan, manifest: Manifest) -> None:
         return
     message = f"A confirmed gain takes {needed} launches in a row, and a budget of {format_duration(budget_s)} {fault}."
     plan.warnings.append(notice("short-budget", message))
-
-
-def _least_launches_in_a_row(card_groups: int) -> int:
-    """The baseline, a trial and a comparison follow each other, but each is spread over the cards."""
-    return math.ceil(2 / card_groups) + 1 + 2 * math.ceil(MIN_LAUNCHES / card_groups)
 
 
 def _warnings(options: TuneOptions, work: WorkOptions) -> list[Notice]:

@@ -10,6 +10,7 @@ from llmdyno.plan.job import Job
 from llmdyno.report.answers import answer as answers
 from llmdyno.report.console import console, say, say_beside, table, warn
 from llmdyno.report.markup import code_block, escape, titled_table
+from llmdyno.tune.budget import least_launches_in_a_row
 from llmdyno.tune.manifest import Manifest
 from llmdyno.tune.measurements import BASELINE, CONFIRMATION, SEARCH
 from llmdyno.tune.state import INTERRUPTED, TuneState, Unconfirmed
@@ -19,7 +20,7 @@ from llmdyno.worker.engines import engine_named
 
 NO_SCORE = "The evaluation's last line holds no score, so only its exit code judges quality."
 MOST_DECIMALS = 12
-LEAST_LAUNCHES = 9  # two of the baseline, a trial, and three pairs
+LEAST_LAUNCHES = least_launches_in_a_row(card_groups=1)
 
 Row = Sequence[object]
 

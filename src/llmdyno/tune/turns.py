@@ -24,7 +24,7 @@ class Unfinished:
 
 
 def run_phases(tuner: "Tuner", phases: Mapping[str, Phase]) -> list[str]:
-    """Gives the phases that had no turn, since the target looked reached."""
+    """Gives the phases that never began."""
     waiting = {
         name: Unfinished(partial(phase, tuner), f"the phase {name}", _WENT_TO_AN_EARLIER_PHASE)
         for name, phase in phases.items()
@@ -33,8 +33,6 @@ def run_phases(tuner: "Tuner", phases: Mapping[str, Phase]) -> list[str]:
     while waiting:
         waiting = _run_round(tuner, waiting, lacked_time)
     tuner.short_of_time = any(lacked_time.values())
-    if not tuner.reaches_target(tuner.gain):
-        return []
     return [name for name in phases if name not in lacked_time]
 
 
